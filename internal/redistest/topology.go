@@ -1,0 +1,149 @@
+package redistest
+
+import (
+	"fmt"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/reentrant/reentrant/internal/slot"
+)
+
+// StartReplica starts a replica of s, and waits until it confirms writes.
+func (s *Server) StartReplica(tb testing.TB, settings ...string) *Server {
+	tb.Helper()
+	before := s.onlineReplicas(tb)
+	replica := Start(tb, append(settings, "replicaof "+strings.Replace(s.Addr, ":", " ", 1))...)
+	s.AwaitReplicas(tb, before+1)
+	return replica
+}
+
+func (s *Server) onlineReplicas(tb testing.TB) int {
+	return strings.Count(s.Client(tb).Info(tb.Context(), "replication").Val(), "state=online")
+}
+
+// AwaitReplicas waits until n replicas confirm the server's writes.
+func (s *Server) AwaitReplicas(tb testing.TB, n int) {
+	tb.Helper()
+	rdb := s.Client(tb)
+	Eventually(tb, "the replicas are in step", func() bool {
+		// A script that publishes is replicated like a write, and leaves no key.
+		pipe := rdb.Pipeline()
+		pipe.Eval(tb.Context(), "return redis.call('PUBLISH', 'redistest', '')", nil)
+		confirmed := pipe.Do(tb.Context(), "wait", n, 100)
+		info := pipe.Info(tb.Context(), "replication")
+		_, _ = pipe.Exec(tb.Context())
+		count, _ := confirmed.Int()
+		return count >= n && strings.Count(info.Val(), "state=online") >= n
+	})
+}
+
+// SentinelName is the name under which the Sentinels know their primary.
+const SentinelName = "locks"
+
+// A SentinelGroup is a primary with replicas under three Sentinels.
+type SentinelGroup struct {
+	Servers   []*Server // the first starts as the primary
+	Sentinels []*Server
+}
+
+// StartSentinelGroup starts a group that fails over about a second after its primary dies.
+func StartSentinelGroup(tb testing.TB, replicas int, settings ...string) *SentinelGroup {
+	tb.Helper()
+	primary := Start(tb, settings...)
+	g := &SentinelGroup{Servers: []*Server{primary}}
+	for range replicas {
+		g.Servers = append(g.Servers, primary.StartReplica(tb, settings...))
+	}
+	for range 3 {
+		g.Sentinels = append(g.Sentinels, Start(tb,
+			fmt.Sprintf("sentinel monitor %s %s 2", SentinelName, strings.Replace(primary.Addr, ":", " ", 1)),
+			"sentinel down-after-milliseconds "+SentinelName+" 1000",
+			"sentinel failover-timeout "+SentinelName+" 3000",
+		))
+	}
+	for _, s := range g.Sentinels {
+		sentinel := Closing(tb, redis.NewSentinelClient(&redis.Options{Addr: s.Addr}))
+		Eventually(tb, "the Sentinels know each other and the replicas", func() bool {
+			known := sentinel.Master(tb.Context(), SentinelName).Val()
+			return known["num-other-sentinels"] == "2" && known["num-slaves"] == fmt.Sprint(replicas)
+		})
+	}
+	return g
+}
+
+// Client returns a failover client of the group that is closed with the test.
+func (g *SentinelGroup) Client(tb testing.TB) *redis.Client {
+	return Closing(tb, redis.NewFailoverClient(&redis.FailoverOptions{MasterName: SentinelName, SentinelAddrs: Addrs(g.Sentinels)}))
+}
+
+// A Cluster is three primaries with equal shares of the slots, and their replicas.
+type Cluster struct {
+	Servers []*Server // the primaries first; server i+3 starts as the replica of server i
+}
+
+// StartCluster starts a cluster that fails over about two seconds after a primary dies.
+func StartCluster(tb testing.TB, withReplicas bool, settings ...string) *Cluster {
+	tb.Helper()
+	const primaries = 3
+	ctx, size := tb.Context(), primaries
+	if withReplicas {
+		size *= 2
+	}
+	c := &Cluster{}
+	var clients []*redis.Client
+	for i := range size {
+		s := Start(tb, append([]string{
+			"cluster-enabled yes", "cluster-node-timeout 1500", "cluster-require-full-coverage no",
+			"cluster-replica-validity-factor 0", "repl-ping-replica-period 1",
+		}, settings...)...)
+		rdb := s.Client(tb)
+		must(tb, rdb.Do(ctx, "cluster", "set-config-epoch", i+1).Err())
+		if i < primaries {
+			must(tb, rdb.ClusterAddSlotsRange(ctx, i*slot.Count/primaries, (i+1)*slot.Count/primaries-1).Err())
+		}
+		for _, other := range c.Servers {
+			host, port, _ := net.SplitHostPort(other.Addr)
+			must(tb, rdb.ClusterMeet(ctx, host, port).Err())
+		}
+		c.Servers, clients = append(c.Servers, s), append(clients, rdb)
+	}
+	for i, replica := range clients[primaries:] {
+		id := clients[i].ClusterMyID(ctx).Val()
+		Eventually(tb, "a replica knows its primary", func() bool { return replica.ClusterReplicate(ctx, id).Err() == nil })
+	}
+	for i := range clients[primaries:] {
+		c.Servers[i].AwaitReplicas(tb, 1)
+	}
+	for _, rdb := range clients {
+		Eventually(tb, "the cluster has formed", func() bool {
+			info := rdb.ClusterInfo(ctx).Val()
+			return strings.Contains(info, "cluster_state:ok") && strings.Contains(info, "cluster_slots_ok:16384") &&
+				strings.Count(rdb.ClusterNodes(ctx).Val(), "slave") == size-primaries
+		})
+	}
+	return c
+}
+
+// Client returns a client of the cluster that is closed with the test.
+func (c *Cluster) Client(tb testing.TB) *redis.ClusterClient {
+	return Closing(tb, redis.NewClusterClient(&redis.ClusterOptions{Addrs: Addrs(c.Servers)}))
+}
+
+// Addrs returns the servers' addresses.
+func Addrs(servers []*Server) []string {
+	addrs := make([]string, len(servers))
+	for i, s := range servers {
+		addrs[i] = s.Addr
+	}
+	return addrs
+}
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
