@@ -1,0 +1,179 @@
+package reentrant
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"time"
+
+	"github.com/petermattis/goid"
+)
+
+// shortestAnswerWait is the time that a request gets to be answered however short MaxWait is.
+const shortestAnswerWait = 250 * time.Millisecond
+
+var errLateGrant = errors.New("the grant arrived after its lease had run out")
+
+// A request is one call of Lock, TryLock, Do or DoAll.
+type request struct {
+	lockOptions
+	client *Client
+	goid   int64
+	began  time.Time
+	owner  Owner // empty until one is needed
+	named  bool
+	waited bool
+}
+
+func (c *Client) newRequest(ctx context.Context, opts []LockOption) (request, error) {
+	r := request{lockOptions: c.defaults, client: c, goid: goid.Get()}
+	if len(opts) > 0 {
+		r.lockOptions = r.with(opts)
+	}
+	if r.maxWait != forever || len(c.config.hooks) > 0 {
+		r.began = time.Now()
+	}
+	var err error
+	r.owner, r.named, err = scopeOf(ctx).namedOwner()
+	return r, errors.Join(r.err, err)
+}
+
+// waitLimit returns a channel that delivers when MaxWait has passed.
+func (r *request) waitLimit() (expired <-chan time.Time, stop func() bool) {
+	r.waited = true
+	if r.maxWait == forever {
+		return nil, func() bool { return false }
+	}
+	timer := time.NewTimer(r.maxWait - time.Since(r.began))
+	return timer.C, timer.Stop
+}
+
+// answerLimit is how long to wait for the answer to a request that is sent now.
+func (r *request) answerLimit(now time.Time) time.Time {
+	if r.maxWait == 0 || r.maxWait == forever {
+		return now.Add(callTimeout)
+	}
+	return now.Add(min(callTimeout, max(shortestAnswerWait, r.maxWait-now.Sub(r.began))))
+}
+
+// acquire is the one way into a lock.
+func (r *request) acquire(ctx context.Context, name string) (*Hold, error) {
+	if err := r.client.checkUsable(name); err != nil {
+		return nil, err
+	}
+	h, err := r.reenter(ctx, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case h == nil:
+		return r.take(ctx, name)
+	}
+	o, drops := h.grant.countOp()
+	if o != nil {
+		r.client.store.start(o)
+	}
+	if err := r.awaitCounted(ctx, h, o, drops); err != nil {
+		undo(h)
+		return nil, err
+	}
+	return h, nil
+}
+
+// take makes an outermost acquisition.
+func (r *request) take(ctx context.Context, name string) (*Hold, error) {
+	if err := contextError(ctx); err != nil {
+		return nil, err
+	}
+	c, wait := r.client, r.maxWait > 0
+	g := r.newGrant(name)
+	heard := c.inbox.heard.Load()
+	o := r.acquireOp(g, wait)
+	c.store.start(o)
+	result := c.store.await(ctx, o, r.answerLimit(g.born), c.crew.Stopping())
+
+	err := refusal(result)
+	if wait && (errors.Is(err, ErrBusy) || errors.Is(err, errLateGrant)) {
+		result, err = r.standInLine(ctx, g, result, heard)
+	} else if err != nil {
+		if o := g.withdrawOp(result); o != nil {
+			c.store.start(o)
+			c.store.awaitBriefly(o)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.admit(ctx, g, result)
+}
+
+func (r *request) newGrant(name string) *grant {
+	c := r.client
+	if r.owner == "" {
+		r.owner = NewOwner()
+	}
+	return &grant{
+		client: c, name: name, key: c.key(name), id: newID(c.inbox.address + "."),
+		owner: r.owner, named: r.named, born: time.Now(),
+	}
+}
+
+// newID appends 96 random bits to prefix. A counter would repeat in two copies of one VM snapshot,
+// and Redis would take the second copy's acquisition for a replay of the first's.
+func newID(prefix string) string {
+	var random [12]byte
+	_, _ = rand.Read(random[:]) // never fails
+	return string(base64.RawURLEncoding.AppendEncode(append(make([]byte, 0, 48), prefix...), random[:]))
+}
+
+// acquireOp returns the acquisition's next request. Until the grant is made, only the acquiring
+// goroutine uses g.seq.
+func (r *request) acquireOp(g *grant, wait bool) *op {
+	c := r.client
+	g.seq++
+	parameters := c.usualParameters
+	if g.seq > 1 || !wait || r.terms != c.defaults.terms {
+		parameters = r.acquireParameters(g.seq, wait)
+	}
+	o := c.store.newOp(verbAcquire, g.key, g.id, parameters)
+	o.owner, o.straggler = ownerField(g.owner), g
+	return o
+}
+
+// refusal returns why the outcome of an acquire is not a grant that can be used, or nil.
+func refusal(result outcome) error {
+	switch {
+	case result.err != nil:
+		return result.err
+	case result.status == statusUpgrade:
+		return ErrUpgrade
+	case result.status != statusGranted:
+		return ErrBusy
+	case !time.Now().Before(safeUntil(result.sent, result.ttl)):
+		return errLateGrant
+	}
+	return nil
+}
+
+// admit turns a grant from Redis into a hold that is being renewed.
+func (r *request) admit(ctx context.Context, g *grant, result outcome) (*Hold, error) {
+	g.receipt = result.receipt
+	h := newHold(ctx, g, nil, r.goid)
+
+	g.mu.Lock()
+	g.state = held
+	g.pushLocked(h)
+	h.count, h.counted = result.count, true
+	g.extendLocked(result.sent, result.ttl)
+	if r.minHold > result.ttl {
+		g.renewAt = result.sent // Redis honours MinHold from the first renewal on
+	}
+	g.mu.Unlock()
+
+	r.client.named.add(g)
+	if !r.client.watchdog.add(g) {
+		undo(h)
+		return nil, ErrClosed
+	}
+	return h, nil
+}

@@ -1,0 +1,27 @@
+-- keep: renews a hold and records its count. Re-entry and an inner release are both a new count.
+--
+-- subject     the hold's receipt
+-- parameters  '<lease> <seq> <count> <drops>': a lease of 0 renews nothing; the count is stored
+--             only if seq is new and the holder knows of every level that was dropped elsewhere
+-- result      'kept <ttl> <owner's count> <drops>' or 'gone'
+
+function verbs.keep(lock, receipt, parameters)
+  local e = holderByReceipt(lock, receipt)
+  if not e then return 'gone' end
+
+  local lease, seq, count, drops = match(parameters, '^(%d+) (%d+) (%d+) (%d+)$')
+  seq, drops = tonumber(seq), tonumber(drops)
+  if seq > e.seq and drops >= e.drops then
+    e.seq, e.drops = seq, drops
+    setCount(lock, e, tonumber(count))
+  end
+
+  local ttl = 0
+  if lease ~= '0' then
+    ttl = math.max(0, leaseLeft(e))
+    -- MinHold starts to count only here, so a grant that nobody received ends with its lease.
+    setEnd(lock, e, math.max(e.ends, now + ttl, e.since + e.terms.minHold))
+    if lock.limit ~= EXCLUSIVE then settle(lock) end -- a lock that is never idle sheds its dead
+  end
+  return format('kept %d %d %d', ttl, countOf(lock, e.owner), e.drops)
+end

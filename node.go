@@ -1,0 +1,165 @@
+package reentrant
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/reentrant/reentrant/internal/batch"
+)
+
+const (
+	callsInFlight    = 8
+	renewalsInFlight = 4
+	batchWeight      = 256 // see op.weight; keeps a script call under about 2 ms
+)
+
+var errUnsettled = errors.New("the lock's slot is migrating, or its line is being cleared")
+
+// A node is one primary. Each has its own lanes, so a server that is down holds up no other.
+type node struct {
+	store    *store
+	rdb      redis.Cmdable
+	calls    batch.Lane[*op]
+	renewals batch.Lane[*op]
+	replicas replicaWatch
+	answers  atomic.Int64 // counts answered flights, to tell a slow server from a silent one
+}
+
+func newNode(s *store, rdb redis.Cmdable) *node {
+	n := &node{store: s, rdb: rdb}
+	n.calls = batch.Lane[*op]{Crew: s.crew, Workers: callsInFlight, Size: batchWeight, Weigh: (*op).weight, Handle: n.fly}
+	n.renewals = batch.Lane[*op]{Crew: s.crew, Workers: renewalsInFlight, Size: batchWeight, Weigh: (*op).weight, Handle: n.fly}
+	return n
+}
+
+func (n *node) add(ops []*op) {
+	for len(ops) > 0 {
+		same := leading(ops, func(a, b *op) bool { return a.renewal == b.renewal })
+		if ops = ops[len(same):]; same[0].renewal {
+			n.renewals.Add(same...)
+		} else {
+			n.calls.Add(same...)
+		}
+	}
+}
+
+// A flight is one round trip: script calls, then WAIT and INFO if they are needed. All share a
+// pipeline, because WAIT covers only the writes of its own connection.
+type flight struct {
+	pipe  redis.Pipeliner
+	calls []*scriptCall
+	sent  time.Time
+
+	replicas int // how many the flight waits for
+	wait     *redis.IntCmd
+	info     *redis.InfoCmd
+}
+
+func (n *node) fly(worker *batch.Worker, ops []*op) {
+	ops = slices.DeleteFunc(ops, func(o *op) bool { return !o.board(n) })
+	if len(ops) == 0 {
+		return
+	}
+	f := n.prepare(ops)
+
+	var stragglers []straggler
+	inTime := worker.Block(attemptTimeout, func(ctx context.Context) {
+		_, _ = f.pipe.Exec(ctx) // each command keeps its own error
+	}, func() {
+		for _, o := range ops {
+			if o.straggler != nil {
+				stragglers = append(stragglers, o.straggler)
+			}
+		}
+		n.store.fail(ops, errNoAnswer)
+	})
+	if inTime {
+		n.land(f)
+	}
+	for _, s := range stragglers {
+		s.straggled()
+	}
+}
+
+func (n *node) prepare(ops []*op) *flight {
+	ctx := context.Background()
+	f := &flight{pipe: n.rdb.Pipeline()}
+	sortForCalls(ops)
+	withSource := slices.ContainsFunc(ops, func(o *op) bool { return o.withSource })
+	for rest := ops; len(rest) > 0; {
+		together := leading(rest, shareCall)
+		rest = rest[len(together):]
+		if together[0].askAt != "" {
+			f.pipe.Do(ctx, "asking")
+		}
+		call := newScriptCall(together, n.fenceKeyFor(together), withSource, n.store.config.wakeRedisson)
+		withSource = false // the first call loads it for the others
+		f.calls = append(f.calls, call)
+		_ = f.pipe.Process(ctx, call) // only queues
+	}
+
+	f.sent = time.Now()
+	if slices.ContainsFunc(ops, (*op).grants) {
+		n.askForConfirmation(f)
+	}
+	return f
+}
+
+// fenceKeyFor leaves the fence key out of renewals and of calls to a migrating slot, where Redis
+// refuses a script whose keys are not all on one side.
+func (n *node) fenceKeyFor(ops []*op) string {
+	first := ops[0]
+	switch {
+	case first.renewal || first.alone:
+		return ""
+	case n.store.cluster != nil:
+		return n.store.cluster.fenceKey(first.slot)
+	}
+	return n.store.config.fenceKey
+}
+
+func (n *node) land(f *flight) {
+	replicated, unconfirmed := n.confirmation(f)
+	var again, recheck []*op
+	for _, call := range f.calls {
+		answers, err := call.Result()
+		if err == nil && len(answers) != len(call.ops) {
+			err = fmt.Errorf("%d answers from Redis to %d operations", len(answers), len(call.ops))
+		}
+		if err != nil {
+			n.store.fail(call.ops, err)
+			continue
+		}
+		n.answers.Add(1)
+		for i, o := range call.ops {
+			o.sent, o.replicated = f.sent, replicated
+			o.reply, err = parseReply(answers[i])
+			needsReplicas := o.grants() && (o.reply.status == statusGranted || o.reply.status == statusKept)
+			switch {
+			case o.reply.status == statusAgain:
+				o.alone, o.askAt = false, ""
+				again = append(again, o)
+			case !needsReplicas || unconfirmed == nil:
+				o.finish(err)
+			case errors.Is(unconfirmed, errReplicasChanged):
+				o.unsure = true
+				recheck = append(recheck, o)
+			default:
+				o.unsure = true
+				o.finish(unconfirmed)
+			}
+		}
+	}
+	if len(again) > 0 {
+		n.store.retry(again, resend{errUnsettled})
+	}
+	if len(recheck) > 0 {
+		n.store.retry(recheck, resend{unconfirmed})
+	}
+}

@@ -1,0 +1,142 @@
+package reentrant
+
+import (
+	"sync"
+	"time"
+)
+
+// A verb is an operation of the script. A call runs its verbs in this order, so that a release
+// frees a lock for an acquisition beside it.
+type verb uint8
+
+const (
+	verbRelease verb = iota
+	verbCancel
+	verbDrop
+	verbForce
+	verbKeep
+	verbAcquire
+	verbNewest
+	verbInspect
+)
+
+var verbNames = [...]string{"release", "cancel", "drop", "force", "keep", "acquire", "newest", "inspect"}
+
+// An op is one operation on one lock, on its way through the store.
+type op struct {
+	// What to do. The caller sets these before the store sees the op.
+	verb       verb
+	renewal    bool // travels in a lane of its own
+	key        string
+	parameters string
+	subject    string
+	owner      string
+	retryUntil time.Time
+	then       func(*op) // receives the finished op, which nobody awaits; must not block
+	straggler  straggler
+
+	// The store's notes. They belong to whichever goroutine is moving the op along.
+	slot       uint16
+	withSource bool // Redis did not know the script
+	alone      bool // its slot is migrating, so a call may name only one key
+	askAt      string
+	failures   int
+
+	// The outcome, to be read once the op has finished.
+	sent       time.Time // when the attempt that was answered began
+	unsure     bool      // an attempt may have run without our hearing of it
+	replicated bool      // the server has replicas, so its grants need their confirmation
+	reply      reply
+	err        error
+
+	done  chan struct{}
+	timer *time.Timer // await's; kept with the op so that both are reused
+
+	mu       sync.Mutex // guards the fields below
+	node     *node      // where the op was last sent; nil until then
+	finished bool
+	interest interest
+}
+
+// interest is how much the caller still cares for an op's outcome.
+type interest uint8
+
+const (
+	awaited   interest = iota
+	unwatched          // nobody listens, but the op should still happen
+	withdrawn          // the op must not be sent again
+)
+
+// A straggler hears of an attempt that came back after its caller had stopped waiting for it.
+// Whatever that attempt did in Redis, it has now been done.
+type straggler interface{ straggled() }
+
+// grants reports whether the op's answer lets a caller hold a lock, or hold it for longer.
+func (o *op) grants() bool { return o.verb == verbAcquire || o.renewal }
+
+// frees reports whether others wait for as long as the op has not happened.
+func (o *op) frees() bool { return o.verb <= verbCancel }
+
+// weight is roughly what the op costs Redis, with a thin operation on a short key as 1.
+func (o *op) weight() int {
+	weight := 2
+	if o.renewal {
+		weight = 1
+	}
+	return weight + len(o.key)/512
+}
+
+// board notes that the op is being sent to n, and returns false if it must not be.
+func (o *op) board(n *node) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.interest == withdrawn {
+		return false
+	}
+	o.node = n
+	return true
+}
+
+// progress returns where the op was sent, if anywhere, and whether it has finished.
+func (o *op) progress() (n *node, finished bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.node, o.finished
+}
+
+func (o *op) currentInterest() interest {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.interest
+}
+
+// leave ends the caller's wait, and returns false if it is too late because the op has finished.
+func (o *op) leave() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.finished {
+		return false
+	}
+	o.interest = withdrawn
+	if o.frees() || o.verb == verbKeep {
+		o.interest = unwatched
+	}
+	return true
+}
+
+// finish delivers the outcome. The store must not touch the op afterwards.
+func (o *op) finish(err error) {
+	o.err = err
+	o.mu.Lock()
+	o.finished = true
+	interest, then, straggler, sent := o.interest, o.then, o.straggler, o.node != nil
+	o.mu.Unlock()
+	switch {
+	case then != nil:
+		then(o)
+	case interest == awaited:
+		o.done <- struct{}{}
+	case straggler != nil && sent:
+		straggler.straggled()
+	}
+}
