@@ -158,6 +158,24 @@ func MinHold(d time.Duration) LockOption {
 	}
 }
 
+// Shared takes the lock as a reader: shared holders coexist, and exclude all others. Goroutines
+// under one shared hold take no turns. An exclusive holder may re-enter with Shared, and the hold
+// stays exclusive; a shared holder that asks for anything stricter gets [ErrUpgrade].
+func Shared() LockOption { return func(o *lockOptions) { o.limit = unlimited } }
+
+// Limit takes one of n permits: a semaphore. Goroutines under one permit take turns.
+//
+// Holders coexist only if they agree on n. A caller with another n, or with [Shared], waits in line
+// until the lock is free, so no holder ever has more company than it asked for.
+func Limit(n int) LockOption {
+	return func(o *lockOptions) {
+		o.limit = min(n, unlimited-1)
+		if n < 1 {
+			o.err = errors.Join(o.err, fmt.Errorf("the Limit must be at least 1, got %d", n))
+		}
+	}
+}
+
 func (o *lockOptions) atLeast(option string, d, least time.Duration) {
 	if d < least {
 		o.err = errors.Join(o.err, fmt.Errorf("%s must be at least %v, got %v", option, least, d))
