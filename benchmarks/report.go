@@ -1,0 +1,124 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/klauspost/cpuid/v2"
+)
+
+var reportedModules = []string{
+	"github.com/bsm/redislock",
+	"github.com/go-redsync/redsync/v4",
+	"github.com/redis/go-redis/v9",
+	"github.com/redis/rueidis",
+}
+
+const legend = `- "Ours" is reentrant's speed over that row's. Allocs and bytes are per lock and unlock.
+- A wait that the end of a round cuts short counts with its length so far.
+- Jain's index is of the grants per goroutine, and 1 is fair. A starved goroutine had no grant in a round.
+- A timeout is a wait that the library gave up; the caller asks again, and its wait goes on.
+`
+
+// report returns the results as Markdown.
+func report(results comparison) string {
+	sections := []string{setupSection(results)}
+	for _, c := range results.cells {
+		sections = append(sections, cellSection(c))
+	}
+	return strings.Join(append(sections, targetSection(results.cells)...), "\n")
+}
+
+func machine(results comparison) string {
+	return fmt.Sprintf("%s, %d cores, %s/%s, %s, %s",
+		cpuid.CPU.BrandName, runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version(), results.server)
+}
+
+func setupSection(results comparison) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "## Setup\n\n- %s\n", machine(results))
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range build.Deps {
+			if slices.Contains(reportedModules, module.Path) {
+				fmt.Fprintf(&text, "- %s %s\n", module.Path, module.Version)
+			}
+		}
+	}
+	for _, r := range results.routes {
+		fmt.Fprintf(&text, "- Measured round trip on %s: %v\n", r, r.roundTrip.Round(time.Microsecond))
+	}
+	fmt.Fprintf(&text, "- Figures are medians of %d rounds of %v, each after %v of warm-up.\n%s",
+		results.rounds, results.timing.length, results.timing.warmUp, legend)
+	return text.String()
+}
+
+func cellSection(c cell) string {
+	metrics := []metric{p50, p99, starved, timeouts, allocs, memory}
+	if c.workload.contended() {
+		metrics = []metric{p50, p99, longest, fairness, starved, timeouts}
+	}
+	header := []string{"Contender", rate.title, "Range", "Ours"}
+	for _, m := range metrics {
+		header = append(header, m.title)
+	}
+	var rows [][]string
+	for _, e := range c.entries {
+		ratio := ""
+		if our := c.among(ours); len(our) > 0 && e.class != ours {
+			ratio = times(speedup(our[0], e))
+		}
+		rates := e.values(rate)
+		row := []string{e.name, whole(median(rates)), whole(slices.Min(rates)) + " to " + whole(slices.Max(rates)), ratio}
+		for _, m := range metrics {
+			row = append(row, m.format(e.median(m)))
+		}
+		rows = append(rows, row)
+	}
+	return table(c.title(), 1, header, rows)
+}
+
+// targetSection is empty if no target applies to what was run.
+func targetSection(cells []cell) []string {
+	var rows [][]string
+	for _, c := range cells {
+		for _, t := range targets {
+			if figure, rival, ok := t.judge(c); ok {
+				s := t.score
+				rows = append(rows, []string{c.title(), s.title, rival.name, s.format(figure), s.verdict(figure, t.must), s.verdict(figure, t.aim)})
+			}
+		}
+	}
+	if len(rows) == 0 {
+		return nil
+	}
+	return []string{table("Targets", 3, []string{"Workload", "Figure", "Against", "Result", "Must reach", "Aim for"}, rows)}
+}
+
+// table pads its columns so that it reads in a terminal too. Those after textColumns align right.
+func table(title string, textColumns int, header []string, rows [][]string) string {
+	rule := make([]string, len(header))
+	rows = slices.Concat([][]string{header, rule}, rows)
+	widths := make([]int, len(header))
+	for i := range header {
+		for _, row := range rows {
+			widths[i] = max(widths[i], len(row[i]))
+		}
+		rule[i] = strings.Repeat("-", widths[i]-1) + ":"
+		if i < textColumns {
+			rule[i], widths[i] = strings.Repeat("-", widths[i]), -widths[i]
+		}
+	}
+	var text strings.Builder
+	fmt.Fprintf(&text, "## %s\n\n", title)
+	for _, row := range rows {
+		for i, value := range row {
+			fmt.Fprintf(&text, "| %*s ", widths[i], value)
+		}
+		text.WriteString("|\n")
+	}
+	return text.String()
+}
