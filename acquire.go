@@ -86,6 +86,8 @@ func (r *request) take(ctx context.Context, name string) (*Hold, error) {
 		return nil, err
 	}
 	c, wait := r.client, r.maxWait > 0
+	c.crew.Enter() // so that Close waits until the acquisition is undone
+	defer c.crew.Leave()
 	g := r.newGrant(name)
 	heard := c.inbox.heard.Load()
 	o := r.acquireOp(g, wait)

@@ -56,9 +56,9 @@ type flight struct {
 	calls []*scriptCall
 	sent  time.Time
 
-	replicas int // how many the flight waits for
-	wait     *redis.IntCmd
-	info     *redis.InfoCmd
+	replicas            int // how many the flight waits for
+	wait                *redis.IntCmd
+	replication, memory *redis.InfoCmd
 }
 
 func (n *node) fly(worker *batch.Worker, ops []*op) {

@@ -107,8 +107,8 @@ func (n *node) askForConfirmation(f *flight) {
 		_ = f.pipe.Process(ctx, f.wait) // only queues
 	}
 	if ask {
-		f.info = redis.NewInfoCmd(ctx, "info")
-		_ = f.pipe.Process(ctx, f.info)
+		// Redis 6.2 takes one section at a time.
+		f.replication, f.memory = f.pipe.InfoMap(ctx, "replication"), f.pipe.InfoMap(ctx, "memory")
 	}
 }
 
@@ -122,7 +122,7 @@ func (n *node) waitTimeout() time.Duration {
 
 // confirmation reports whether the server has replicas, and why a flight's grants do not count.
 func (n *node) confirmation(f *flight) (replicated bool, unconfirmed error) {
-	if f.info != nil && !n.readInfo(f) {
+	if f.replication != nil && !n.readInfo(f) {
 		return true, errReplicasChanged
 	}
 	needed, _ := n.replicasNeeded(f.sent)
@@ -145,16 +145,16 @@ func (n *node) confirmation(f *flight) (replicated bool, unconfirmed error) {
 // readInfo returns false if the connection broke before the server could answer or refuse.
 func (n *node) readInfo(f *flight) bool {
 	var refusal redis.Error
-	err := f.info.Err()
+	err := f.replication.Err()
 	if err != nil && !errors.As(err, &refusal) {
 		return false
 	}
 	if f.calls[0].Err() != nil && err != nil {
 		return false // the error may be the connection's, such as a wrong password
 	}
-	s, sections := n.store, f.info.Val()
-	n.replicas.learn(sections["Replication"], f.sent)
-	if sections["Replication"] == nil && s.config.replicas == nil {
+	s := n.store
+	n.replicas.learn(f.replication.Val()["Replication"], f.sent)
+	if err != nil && s.config.replicas == nil {
 		s.noReplInfo.Do(func() {
 			s.report(func() {
 				s.log().Warn("reentrant: INFO does not show replicas or the eviction policy, so grants will not "+
@@ -162,7 +162,7 @@ func (n *node) readInfo(f *flight) bool {
 			})
 		})
 	}
-	memory := sections["Memory"]
+	memory := f.memory.Val()["Memory"]
 	if policy := memory["maxmemory_policy"]; policy != "" && policy != "noeviction" {
 		s.evicts.Do(func() {
 			s.report(func() {

@@ -134,6 +134,9 @@ func (s *store) fail(ops []*op, err error) {
 	if s.redirect(ops, err) {
 		return
 	}
+	if redis.HasErrorPrefix(err, "Protocol error: unauthenticated") {
+		err = fmt.Errorf("NOAUTH Redis needs a password: %w", err) // its answer to a long command
+	}
 	ran, passing := s.classify(err)
 	if passing && s.cluster != nil {
 		s.cluster.refresh()

@@ -39,8 +39,6 @@ type waiter struct {
 // the first request. On an error the line has been left.
 func (r *request) standInLine(ctx context.Context, g *grant, first outcome, heard uint64) (outcome, error) {
 	c := r.client
-	c.crew.Enter() // so that Close waits for the line to be left
-	defer c.crew.Leave()
 	w := &waiter{request: r, grant: g, asked: g.born, last: first, node: first.node}
 	w.notices = c.inbox.expect(g.id, heard)
 	defer c.inbox.forget(g.id)

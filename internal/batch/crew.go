@@ -3,17 +3,19 @@ package batch
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// A Crew counts background work, so that its owner can wait for it to end.
+// A Crew counts work in progress, so that its owner can wait for it to end.
 type Crew struct {
 	stopping chan struct{}
+	stopped  atomic.Bool
+	working  atomic.Int64
+	awaited  atomic.Bool // Wait has been called; until then Leave needs no mutex
 
-	mu      sync.Mutex // guards the fields below
-	working int
-	stopped bool
-	idle    chan struct{} // closed when working reaches 0; nil if nobody waits for that
+	mu   sync.Mutex    // guards idle
+	idle chan struct{} // closed when working reaches 0; nil if nobody waits for that
 }
 
 // NewCrew returns a Crew with no work.
@@ -21,17 +23,16 @@ func NewCrew() *Crew { return &Crew{stopping: make(chan struct{})} }
 
 // Enter counts one piece of work until Leave. Unlike sync.WaitGroup.Add, it may be called at any
 // time, during Wait too.
-func (c *Crew) Enter() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.working++
-}
+func (c *Crew) Enter() { c.working.Add(1) }
 
 // Leave ends the work that Enter began.
 func (c *Crew) Leave() {
+	if c.working.Add(-1) > 0 || !c.awaited.Load() {
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.working--; c.working == 0 && c.idle != nil {
+	if c.idle != nil {
 		close(c.idle)
 		c.idle = nil
 	}
@@ -48,10 +49,7 @@ func (c *Crew) Go(f func()) {
 
 // Stop tells idle workers to end. Lanes still serve what is added to them afterwards.
 func (c *Crew) Stop() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.stopped {
-		c.stopped = true
+	if c.stopped.CompareAndSwap(false, true) {
 		close(c.stopping)
 	}
 }
@@ -60,19 +58,13 @@ func (c *Crew) Stop() {
 func (c *Crew) Stopping() <-chan struct{} { return c.stopping }
 
 // Stopped reports whether Stop has been called.
-func (c *Crew) Stopped() bool {
-	select {
-	case <-c.stopping:
-		return true
-	default:
-		return false
-	}
-}
+func (c *Crew) Stopped() bool { return c.stopped.Load() }
 
 // Wait returns once no work is left, or after limit.
 func (c *Crew) Wait(limit time.Duration) {
+	c.awaited.Store(true)
 	c.mu.Lock()
-	if c.working == 0 {
+	if c.working.Load() == 0 {
 		c.mu.Unlock()
 		return
 	}
