@@ -1,0 +1,69 @@
+package batch
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestALoneItemGoesAtOnceAndTheRestTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		var batches []string
+		lane := Lane[int]{Crew: NewCrew(), Workers: 1, Size: 5, Weigh: func(n int) int { return n }}
+		lane.Handle = func(_ *Worker, items []int) {
+			batches = append(batches, fmt.Sprint(time.Since(began), items))
+			time.Sleep(time.Second)
+		}
+		lane.Add(1)
+		synctest.Wait()
+		for _, n := range []int{2, 3, 9, 1} {
+			lane.Add(n)
+		}
+		lane.Crew.Wait(time.Hour)
+		if want := []string{"0s [1]", "1s [2 3]", "2s [9]", "3s [1]"}; !slices.Equal(batches, want) {
+			t.Errorf("got %q, want %q", batches, want)
+		}
+		if took := time.Since(began); took != 4*time.Second+linger {
+			t.Errorf("the worker ended after %v", took)
+		}
+	})
+}
+
+func TestAStalledWorkerIsReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began, events := time.Now(), make(chan string, 10)
+		lane := Lane[time.Duration]{Crew: NewCrew(), Workers: 1, Size: 1}
+		lane.Handle = func(w *Worker, items []time.Duration) {
+			inTime := w.Block(2*time.Second, func(context.Context) { time.Sleep(items[0]) },
+				func() { events <- fmt.Sprint(time.Since(began), " stalled") })
+			events <- fmt.Sprint(time.Since(began), " ", inTime)
+		}
+		lane.Add(time.Minute, time.Second)
+		for _, want := range []string{"2s stalled", "3s true", "1m0s false"} {
+			if got := <-events; got != want {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		}
+	})
+}
+
+func TestALaneStillServesAfterStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began, served := time.Now(), 0
+		lane := Lane[int]{Crew: NewCrew(), Workers: 1, Size: 1, Handle: func(*Worker, []int) { served++ }}
+		lane.Crew.Stop()
+		lane.Add(1, 2)
+		lane.Crew.Wait(time.Hour)
+		if served != 2 || time.Since(began) != 0 {
+			t.Errorf("served %d in %v, want 2 and no lingering", served, time.Since(began))
+		}
+	})
+}

@@ -1,0 +1,54 @@
+package reentrant_test
+
+import (
+	"context"
+	"runtime"
+	"strconv"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/reentrant/reentrant"
+	"github.com/reentrant/reentrant/internal/redistest"
+)
+
+// It is not parallel, because it counts the whole process's heap and goroutines.
+func TestAMillionNamesLeaveNothing(t *testing.T) {
+	names := int64(1_000_000)
+	if testing.Short() {
+		names /= 10
+	}
+	s := redistest.Start(t)
+	r := newRig(t, s.Addr, s)
+	c := r.client()
+	ctx, cancel := context.WithCancel(t.Context()) // a parent that must not collect children
+	defer cancel()
+	var next atomic.Int64
+	churn := func(until int64) {
+		var workers errgroup.Group
+		for i := range 256 {
+			ctx := ctx
+			if i%2 == 0 {
+				ctx = reentrant.WithOwner(ctx, "request")
+			}
+			workers.Go(func() (err error) {
+				for n := next.Add(1); n <= until && err == nil; n = next.Add(1) {
+					err = c.Do(ctx, strconv.FormatInt(n, 10), nothing)
+				}
+				return err
+			})
+		}
+		r.ok(workers.Wait())
+	}
+
+	goroutines := runtime.NumGoroutine()
+	churn(10_000) // opens the connections, whose buffers stay
+	heap := liveHeap()
+	churn(names)
+	redistest.Eventually(r, "the goroutines have ended", func() bool { return runtime.NumGoroutine() <= goroutines })
+	if grown := liveHeap() - heap; grown > 2<<20 {
+		t.Errorf("the heap grew by %d bytes", grown)
+	}
+	equal(r, "keys", r.rdb.DBSize(t.Context()).Val(), 1)
+}

@@ -1,0 +1,265 @@
+package reentrant_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/reentrant/reentrant"
+	"github.com/reentrant/reentrant/internal/redistest"
+)
+
+func (r *rig) awaitSubscribers(n int) {
+	r.Helper()
+	redistest.Eventually(r, "the clients have subscribed", func() bool {
+		return len(r.rdb.PubSubChannels(r.ctx, "reentrant:*").Val()) == n
+	})
+}
+
+func TestWaitersAreServedInOrder(t *testing.T) {
+	contract(t, func(r *rig) {
+		clients := []*reentrant.Client{r.client(), r.client(), r.client()}
+		_, h := r.lock(r.ctx, clients[0], "a")
+		var line []<-chan locked
+		for i := range 9 {
+			line = append(line, r.queue(r.ctx, clients[i%3], clients[0], "a"))
+		}
+		for _, waiter := range line {
+			last := h.Fence()
+			r.ok(h.Unlock())
+			r.is(try(r.ctx, clients[0], "a"), reentrant.ErrBusy)
+			h = r.granted(waiter)
+			equal(r, "the fence rose", h.Fence() > last, true)
+			equal(r, "count", r.count("a", h.Owner()), 1)
+		}
+		r.ok(h.Unlock())
+		equal(r, "key exists", r.exists("a"), false)
+	})
+}
+
+func TestOneHolderAtATimeUnderContention(t *testing.T) {
+	contract(t, func(r *rig) {
+		var s section
+		var workers errgroup.Group
+		for range 4 {
+			c := r.client()
+			for range 4 {
+				workers.Go(func() (err error) {
+					for round := 0; round < 10 && err == nil; round++ {
+						err = c.Do(r.ctx, "a", func(ctx context.Context) (err error) {
+							s.visit(func() { err = r.rdb.Ping(ctx).Err() })
+							return err
+						})
+					}
+					return err
+				})
+			}
+		}
+		r.ok(workers.Wait())
+		equal(r, "most inside", s.most.Load(), 1)
+		equal(r, "key exists", r.exists("a"), false)
+	})
+}
+
+// A waiter that had to claim its grant would make three requests for each turn.
+func TestAContendedTurnCostsAJoinAndARelease(t *testing.T) {
+	r := realRig(t)
+	c, trips := r.counted()
+	observer := r.client()
+	_, h := r.lock(r.ctx, c, "a")
+	const turns = 100
+	for range turns {
+		waiter := r.queue(r.ctx, c, observer, "a")
+		r.ok(h.Unlock())
+		h = r.granted(waiter)
+	}
+	equal(r, "fewer than three requests a turn", trips.Load() < 3*turns, true)
+}
+
+func TestAHandOffBecomesAFullLease(t *testing.T) {
+	contract(t, func(r *rig) {
+		hook, renewed := renewals()
+		c := r.client(hook)
+		_, first := r.lock(r.ctx, r.client(), "a")
+		waiter := r.queue(r.ctx, c, c, "a", reentrant.Lease(2*time.Second+shortLease))
+		r.ok(first.Unlock())
+		h := r.granted(waiter)
+		r.awaitRenewals(renewed, 4)
+		r.ok(h.Unlock())
+	})
+}
+
+func TestAWaiterThatGivesUpLeavesTheLine(t *testing.T) {
+	contract(t, func(r *rig) {
+		c := r.client()
+		_, h := r.lock(r.ctx, c, "a")
+		ctx, cancel := context.WithCancel(r.ctx)
+		first, quitter, last := r.queue(r.ctx, c, c, "a"), r.queue(ctx, c, c, "a"), r.queue(r.ctx, c, c, "a")
+		cancel()
+		r.is(receive(r, quitter).err, context.Canceled)
+		began := time.Now()
+		r.is(c.Do(r.ctx, "a", nothing, reentrant.MaxWait(shortLease)), reentrant.ErrBusy)
+		equal(r, "it waited MaxWait", time.Since(began) >= shortLease, true)
+
+		r.awaitLine(c, "a", 2)
+		r.ok(h.Unlock())
+		r.ok(r.granted(first).Unlock())
+		r.ok(r.granted(last).Unlock())
+		equal(r, "key exists", r.exists("a"), false)
+	})
+}
+
+func TestAGrantThatComesTooLateIsPassedOn(t *testing.T) {
+	contract(t, func(r *rig) {
+		c := r.client()
+		slow, proxy := r.proxied()
+		_, h := r.lock(r.ctx, c, "a")
+		ctx, cancel := context.WithCancel(reentrant.WithOwner(r.ctx, "quitter"))
+		quitter, next := r.queue(ctx, slow, c, "a", reentrant.MinHold(time.Hour)), r.queue(r.ctx, c, c, "a")
+		trap := proxy.HoldRequest("cancel")
+		cancel()
+		r.is(receive(r, quitter).err, context.Canceled)
+		receive(r, trap.Sprung)
+		r.ok(h.Unlock())
+		equal(r, "the quitter's count", r.count("a", "quitter"), 1)
+		trap.Release()
+		r.granted(next)
+	})
+}
+
+func TestTheLineSurvivesACrashedHolder(t *testing.T) {
+	contract(t, func(r *rig) {
+		crashing, c := r.client(), r.client()
+		r.lock(r.ctx, crashing, "a", reentrant.Lease(shortLease))
+		first, second := r.queue(r.ctx, c, c, "a"), r.queue(r.ctx, c, c, "a")
+		r.ok(crashing.Close())
+		r.ok(r.granted(first).Unlock())
+		r.ok(r.granted(second).Unlock())
+	})
+}
+
+// Were each dead waiter to cost even a second, this would outlast the test's patience.
+func TestDeadWaitersExpireTogether(t *testing.T) {
+	r := realRig(t)
+	c := r.client()
+	dead, proxy := r.proxied()
+	_, h := r.lock(r.ctx, c, "a")
+	for range 1000 {
+		lockLater(r.ctx, dead, "a")
+	}
+	r.awaitLine(c, "a", 1000)
+	alive := r.queue(r.ctx, c, c, "a")
+	proxy.Refuse()
+	r.ok(h.Unlock())
+	r.ok(r.granted(alive).Unlock())
+	equal(r, "key exists", r.exists("a"), false)
+}
+
+func TestAStaleHandOffMessageGrantsNothing(t *testing.T) {
+	contract(t, func(r *rig) {
+		c := r.client()
+		spy := redistest.Closing(r, r.rdb.PSubscribe(r.ctx, "reentrant:*"))
+		_, err := spy.Receive(r.ctx)
+		r.ok(err)
+		deaf, proxy := r.proxied()
+		subscription := proxy.HoldRequest("subscribe")
+		_, h := r.lock(r.ctx, c, "a")
+		waiter := r.queue(r.ctx, deaf, c, "a")
+
+		// The waiter is granted the lock and loses it again without hearing of either.
+		poll := proxy.HoldRequest("acquire")
+		receive(r, poll.Sprung)
+		r.ok(h.Unlock())
+		message, err := spy.ReceiveMessage(r.ctx)
+		r.ok(err)
+		r.ok(c.ForceUnlock(r.ctx, "a"))
+		_, rival := r.lock(r.ctx, c, "a")
+		poll.Release()
+		r.awaitLine(c, "a", 1)
+
+		subscription.Release()
+		r.awaitSubscribers(1)
+		r.ok(r.rdb.Publish(r.ctx, message.Channel, message.Payload).Err())
+		for range 2 {
+			next := proxy.LoseReply("acquire")
+			receive(r, next.Sprung) // it still asks, so it did not believe the message
+		}
+		r.ok(rival.Unlock())
+		equal(r, "the fence rose", r.granted(waiter).Fence() > rival.Fence(), true)
+	})
+}
+
+func TestWaitersGetTheLockWhateverTheSubscriptionDoes(t *testing.T) {
+	contract(t, func(r *rig) {
+		c := r.client()
+		waiting, proxy := r.proxied()
+		handOver := func(meddle func()) {
+			r.Helper()
+			_, h := r.lock(r.ctx, c, "a")
+			waiter := r.queue(r.ctx, waiting, c, "a")
+			meddle()
+			r.ok(h.Unlock())
+			r.ok(r.granted(waiter).Unlock())
+		}
+		trap := proxy.HoldRequest("subscribe")
+		handOver(func() { receive(r, trap.Sprung) })
+		trap.Release()
+		r.awaitSubscribers(1)
+		handOver(proxy.KillConnections)
+		r.awaitSubscribers(1)
+
+		again := proxy.LoseReply("subscribe")
+		handOver(proxy.Deafen)
+		receive(r, again.Sprung) // the dead subscription is noticed
+		proxy.Refuse()
+	})
+}
+
+func TestOneSubscriptionServesAllNames(t *testing.T) {
+	contract(t, func(r *rig) {
+		holder, c := r.client(), r.client()
+		for i := range 20 {
+			r.lock(r.ctx, holder, fmt.Sprint(i))
+			r.queue(r.ctx, c, holder, fmt.Sprint(i))
+		}
+		r.awaitSubscribers(1)
+		channel := r.rdb.PubSubChannels(r.ctx, "*").Val()[0]
+		equal(r, "subscribers", r.rdb.PubSubNumSub(r.ctx, channel).Val()[channel], 1)
+	})
+}
+
+func TestAWaiterRidesOutAnOutage(t *testing.T) {
+	r := realRig(t)
+	c := r.client()
+	r.lock(r.ctx, c, "a", reentrant.Lease(time.Hour))
+	waiter := r.queue(r.ctx, c, c, "a")
+	r.server.Kill()
+	r.says(c.Do(r.ctx, "a", nothing), "")
+	r.ok(r.server.Restart())
+	r.granted(waiter)
+}
+
+func TestAnOutageIsNeverBusy(t *testing.T) {
+	contract(t, func(r *rig) {
+		c, proxy := r.proxied()
+		r.lock(r.ctx, r.client(), "a")
+		inLine := r.queue(r.ctx, c, c, "a", reentrant.MaxWait(2*shortLease))
+		proxy.BlackHole()
+		brief, cancel := context.WithTimeout(r.ctx, 10*time.Millisecond)
+		defer cancel()
+		r.is(c.Do(brief, "a", nothing), context.DeadlineExceeded)
+		for _, result := range []<-chan locked{
+			inLine, lockLater(r.ctx, c, "a"), lockLater(r.ctx, c, "a", reentrant.MaxWait(0)),
+			lockLater(r.ctx, c, "a", reentrant.MaxWait(time.Millisecond)),
+		} {
+			err := receive(r, result).err
+			r.says(err, "no answer")
+			r.is(err, os.ErrDeadlineExceeded)
+		}
+		r.ok(c.Close())
+	})
+}
