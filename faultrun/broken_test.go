@@ -1,0 +1,57 @@
+//go:build linux
+
+package faultrun
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/reentrant/reentrant/faultrun/history"
+	"github.com/reentrant/reentrant/internal/redistest"
+)
+
+// Each broken lock meets one fault of the real run. Only ordered holds use the names that it strikes,
+// so the violation does not depend on luck.
+func TestBrokenLocksAreCaught(t *testing.T) {
+	redistest.Require(t)
+	for name, broken := range map[string]struct {
+		mutation *mutation
+		skipWait bool
+		inject   func(*run, target)
+		want     []history.Breach
+	}{
+		"grants skip WAIT": {
+			skipWait: true,
+			inject:   (*run).killPrimaryAhead,
+			want:     []history.Breach{history.Conflict},
+		},
+		"a ctx outlives its lease": {
+			mutation: &mutation{"*.go", `func safeUntil\(.*\{`, "return time.Now().Add(time.Hour)"},
+			inject:   (*run).blackHole,
+			want:     []history.Breach{history.Conflict},
+		},
+		"fences stand still": {
+			mutation: &mutation{"lua/*.lua", `function nextFence\(.*\)`, "do return '1' end"},
+			inject:   (*run).stopHolder,
+			want:     []history.Breach{history.FenceOrder, history.LostUpdate},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			l := load{binary: buildWorker(t, broken.mutation), lease: 4 * time.Second, skipWait: broken.skipWait}
+			r := startRun(startSentinel(t, 1), l)
+			g := groups[0]
+			broken.inject(r, target{group: g, name: g.spare(), victim: r.clients[0], rival: r.clients[1]})
+
+			violations, _ := r.check()
+			for _, want := range broken.want {
+				i := slices.IndexFunc(violations, func(v history.Violation) bool { return v.Breach == want && v.Name == g.spare() })
+				if i < 0 {
+					t.Fatalf("the checker missed that %s; it found %v", want, violations)
+				}
+				t.Log("caught: ", violations[i])
+			}
+		})
+	}
+}

@@ -1,0 +1,108 @@
+//go:build linux
+
+package faultrun
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/reentrant/reentrant/faultrun/worker"
+	"github.com/reentrant/reentrant/internal/redistest"
+)
+
+// A deployment is a Sentinel group or a cluster. It asks the servers for their roles each time,
+// because they may change them unbidden.
+type deployment struct {
+	t        *testing.T
+	nodes    []node
+	all      []*redistest.Server // Sentinels too
+	replicas int                 // of each primary
+	servers  worker.Servers
+	manager
+}
+
+// A manager is what decides who is primary.
+type manager interface {
+	// agreed reports whether all of its members name the shard's primary.
+	agreed(shard) bool
+	// ready reports whether it has no member down, and no failover under way.
+	ready() bool
+	// askFailover begins a planned failover.
+	askFailover(shard) error
+}
+
+// A node is a server that holds data, with a client that no fault touches.
+type node struct {
+	*redistest.Server
+	rdb *redis.Client
+}
+
+type shard struct {
+	primary  node
+	replicas []node
+}
+
+func (s shard) nodes() []node { return append([]node{s.primary}, s.replicas...) }
+
+func nodesOf(t *testing.T, servers []*redistest.Server) (nodes []node) {
+	for _, s := range servers {
+		nodes = append(nodes, node{s, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: s.Addr, DialerRetries: 1}))})
+	}
+	return nodes
+}
+
+func (d *deployment) takesWrites(n node, g group) bool {
+	return n.rdb.Del(d.t.Context(), g.name("probe")).Err() == nil
+}
+
+// findShard reports whether g has one primary, and that has all of its replicas.
+func (d *deployment) findShard(g group) (s shard, whole bool) {
+	writable := slices.DeleteFunc(slices.Clone(d.nodes), func(n node) bool { return !d.takesWrites(n, g) })
+	if len(writable) != 1 {
+		return s, false
+	}
+	s.primary = writable[0]
+	info := s.primary.rdb.Info(d.t.Context(), "replication").Val()
+	for _, n := range d.nodes {
+		if _, port, _ := strings.Cut(n.Addr, ":"); strings.Contains(info, "port="+port+",state=online") {
+			s.replicas = append(s.replicas, n)
+		}
+	}
+	return s, len(s.replicas) == d.replicas
+}
+
+// shardOf waits until g's shard is whole and could fail over.
+func (d *deployment) shardOf(g group) (s shard) {
+	d.t.Helper()
+	redistest.Eventually(d.t, "the shard of "+g.name("")+" is whole", func() (whole bool) {
+		s, whole = d.findShard(g)
+		return whole && d.agreed(s) && d.ready()
+	})
+	return s
+}
+
+// restartEmpty removes the snapshot that a full synchronisation or an earlier fault has left.
+func (d *deployment) restartEmpty(n node) {
+	n.Kill()
+	if err := os.Remove(filepath.Join(n.Dir, "dump.rdb")); !errors.Is(err, fs.ErrNotExist) {
+		must(d.t, err)
+	}
+	must(d.t, n.Restart())
+}
+
+// leftovers returns the keys, other than those that keep the last fence, on any server.
+func (d *deployment) leftovers() (keys []string) {
+	for _, n := range d.nodes {
+		found, err := n.rdb.Keys(d.t.Context(), "*").Result()
+		must(d.t, err)
+		keys = append(keys, found...)
+	}
+	return slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, "reentrant.fence") })
+}

@@ -1,0 +1,126 @@
+//go:build linux
+
+package faultrun
+
+import (
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/reentrant/reentrant/faultrun/history"
+)
+
+// unrenewed is a lease so long that no renewal tells its holder of a loss in the course of a fault.
+const unrenewed = 10 * time.Minute
+
+var failoverFaults = []fault{
+	{"planned failover", (*run).planFailover},
+	{"failover by SIGKILL", (*run).killPrimary},
+	{"failover by SIGKILL, replicas behind", (*run).killPrimaryAhead},
+}
+
+// A failover is the record of one, as the witness saw it.
+type failover struct {
+	group     group
+	old       shard
+	keptFence int64 // of the witness's lasting hold, before
+
+	began     history.Time
+	writable  history.Time // when the new primary took writes
+	recovered history.Time // 0 until then
+	kept      bool
+}
+
+// beginFailover waits until the clients know of every replica: without that the lock promises nothing.
+func (r *run) beginFailover(g group) *failover {
+	f := &failover{group: g, old: r.shardOf(g)}
+	f.old.primary.AwaitReplicas(r.t, r.replicas)
+	time.Sleep(replicaNews)
+	r.await("the witness holds "+g.kept(), func() bool {
+		f.keptFence = r.inspect(g.kept()).Fence
+		return f.keptFence != 0
+	})
+	r.awaitRecovery()
+	f.began = history.Now()
+	r.failovers = append(r.failovers, f)
+	return f
+}
+
+func (r *run) awaitPromotion(f *failover) {
+	var promoted int
+	r.await("a replica takes writes", func() bool {
+		promoted = slices.IndexFunc(f.old.replicas, func(n node) bool { return r.takesWrites(n, f.group) })
+		return promoted >= 0
+	})
+	f.writable = history.Now()
+	r.await("all agree on the new primary", func() bool { return r.agreed(shard{primary: f.old.replicas[promoted]}) })
+}
+
+// endFailover completes the record of the failover that the run has just recovered from, if any.
+func (r *run) endFailover() {
+	if len(r.failovers) == 0 || r.failovers[len(r.failovers)-1].recovered != 0 {
+		return
+	}
+	f := r.failovers[len(r.failovers)-1]
+	f.recovered = history.Now()
+	r.await("Redis answers", func() bool {
+		state, err := r.inspector.Inspect(r.t.Context(), f.group.kept())
+		f.kept = state.Fence == f.keptFence
+		return err == nil
+	})
+}
+
+// planFailover leaves the old primary alone. Under Sentinel it takes writes for about 10 s more.
+func (r *run) planFailover(at target) {
+	f := r.beginFailover(at.group)
+	r.await("a failover begins", func() bool { return r.askFailover(f.old) == nil })
+	r.awaitPromotion(f)
+}
+
+func (r *run) killPrimary(at target) {
+	f := r.beginFailover(at.group)
+	f.old.primary.Kill()
+	r.awaitPromotion(f)
+	r.restartEmpty(f.old.primary)
+}
+
+// killPrimaryAhead makes the primary's last writes die with it, which on loopback they seldom would.
+// One of them is a grant.
+func (r *run) killPrimaryAhead(at target) {
+	f := r.beginFailover(at.group)
+	signalReplicas := func(sig syscall.Signal) {
+		for _, n := range f.old.replicas {
+			must(r.t, n.Signal(sig))
+		}
+	}
+	signalReplicas(syscall.SIGSTOP)
+	must(r.t, f.old.primary.rdb.ClientKillByFilter(r.t.Context(), "type", "replica").Err())
+	doomed := r.ask(at.victim, at.group.spare(), unrenewed)
+	doomed.awaitLook(0)
+	f.old.primary.Kill()
+	signalReplicas(syscall.SIGCONT)
+
+	r.awaitPromotion(f)
+	doomed.displace(at.rival, at.group.spare())
+	doomed.release()
+	r.restartEmpty(f.old.primary)
+}
+
+// waitersMoved returns how long after the new primary took writes the witness's line moved again.
+// That is the end of its longest standstill: a grant or two may still come from the old primary.
+func (f *failover) waitersMoved(attempts []history.Attempt) time.Duration {
+	grants := []history.Time{f.began}
+	for _, a := range attempts {
+		if a.Name == f.group.relayed() && a.Granted > f.began && a.Granted <= f.recovered {
+			grants = append(grants, a.Granted)
+		}
+	}
+	slices.Sort(grants)
+	var longest, moved history.Time
+	for i, granted := range grants[1:] {
+		if standstill := granted - max(grants[i], f.writable); standstill > longest {
+			longest, moved = standstill, granted
+		}
+	}
+	return max(0, moved-f.writable)
+}

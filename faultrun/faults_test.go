@@ -1,0 +1,183 @@
+//go:build linux
+
+package faultrun
+
+import (
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/reentrant/reentrant/faultrun/history"
+	"github.com/reentrant/reentrant/internal/faultproxy"
+)
+
+// A fault returns once its cause has been removed.
+type fault struct {
+	name   string
+	inject func(*run, target)
+}
+
+// A target is where a fault strikes, and for how long if nothing else ends it.
+type target struct {
+	group         group
+	name          string // one of the group's contended names
+	victim, rival *client
+	length        time.Duration
+}
+
+var commonFaults = []fault{
+	{"lost replies", (*run).loseReplies},
+	{"black hole", (*run).blackHole},
+	{"delay", (*run).delay},
+	{"killed connections", (*run).killConnections},
+	{"SIGSTOP of a holder", (*run).stopHolder},
+	{"SIGSTOP of a waiter", (*run).stopWaiter},
+	{"SIGKILL of a holder", (*run).killHolder},
+	{"SIGKILL of a waiter", (*run).killWaiter},
+	{"SCRIPT FLUSH", (*run).flushScripts},
+	{"full maxmemory", (*run).fillMemory},
+	{"eviction", (*run).evict},
+	{"restart of a replica", (*run).restartReplica},
+	{"restart with data", (*run).restartWithData},
+	{"restart without data", (*run).restartWithoutData},
+}
+
+var slotMigration = fault{"slot migration", (*run).migrate}
+
+func (r *run) loseReplies(at target) {
+	proxy := at.victim.proxies[r.shardOf(at.group).primary.Addr]
+	for range 10 {
+		r.awaitClosed("a reply is lost", proxy.LoseReply(at.group.name("")).Sprung)
+	}
+}
+
+func (r *run) blackHole(at target) {
+	holder := r.hold(at.victim, at.name)
+	at.victim.eachProxy((*faultproxy.Proxy).BlackHole)
+	holder.displace(at.rival, at.name)
+	at.victim.eachProxy((*faultproxy.Proxy).Heal)
+	holder.expectLoss()
+}
+
+// delay is sometimes longer than a lease, so that grants arrive after they have run out.
+func (r *run) delay(at target) {
+	at.victim.eachProxy(func(p *faultproxy.Proxy) { p.Delay(at.length) })
+	time.Sleep(2 * at.length)
+	at.victim.eachProxy((*faultproxy.Proxy).Heal)
+}
+
+// repeat does something ten times in the course of a fault.
+func (at target) repeat(do func()) {
+	for range 10 {
+		do()
+		time.Sleep(at.length / 10)
+	}
+}
+
+func (r *run) killConnections(at target) {
+	at.repeat(func() { at.victim.eachProxy((*faultproxy.Proxy).KillConnections) })
+}
+
+func (r *run) stopHolder(at target) {
+	holder := r.hold(at.victim, at.name)
+	at.victim.signal(syscall.SIGSTOP)
+	r.hold(at.rival, at.name).release()
+	at.victim.signal(syscall.SIGCONT)
+	holder.expectLoss()
+}
+
+func (r *run) killHolder(at target) {
+	r.hold(at.victim, at.name)
+	at.victim.kill()
+	r.hold(at.rival, at.name).release()
+	r.start(at.victim)
+}
+
+// passWaiter disables a waiter, lets the lock be handed to it, and waits for the line to move on.
+func (r *run) passWaiter(at target, disable func()) order {
+	holder := r.hold(at.rival, at.name)
+	waiter := r.queue(at.victim, at.name)
+	disable()
+	holder.release()
+	r.hold(at.rival, at.name).release()
+	return waiter
+}
+
+func (r *run) stopWaiter(at target) {
+	waiter := r.passWaiter(at, func() { at.victim.signal(syscall.SIGSTOP) })
+	at.victim.signal(syscall.SIGCONT)
+	waiter.release()
+}
+
+func (r *run) killWaiter(at target) {
+	r.passWaiter(at, at.victim.kill)
+	r.start(at.victim)
+}
+
+func (r *run) flushScripts(at target) {
+	primary := r.shardOf(at.group).primary
+	at.repeat(func() { must(r.t, primary.rdb.ScriptFlush(r.t.Context()).Err()) })
+}
+
+// withoutMemory runs during once the primary has evicted all that policy allows, and refuses writes.
+func (r *run) withoutMemory(g group, policy string, during func()) {
+	ctx, rdb := r.t.Context(), r.shardOf(g).primary.rdb
+	configure := func(policy, limit string) {
+		must(r.t, rdb.ConfigSet(ctx, "maxmemory-policy", policy).Err())
+		must(r.t, rdb.ConfigSet(ctx, "maxmemory", limit).Err())
+	}
+	configure(policy, "1")
+	r.await("memory is full", func() bool { return redis.IsOOMError(rdb.Set(ctx, g.name("probe"), "", time.Millisecond).Err()) })
+	during()
+	configure("noeviction", "0")
+}
+
+func (r *run) fillMemory(at target) {
+	r.withoutMemory(at.group, "noeviction", func() { time.Sleep(at.length) })
+}
+
+// wipe records that lose destroys a shard's locks, and expects a holder to hear of it.
+func (r *run) wipe(at target, lose func(shard)) {
+	s := r.shardOf(at.group)
+	wiped := slices.DeleteFunc(slices.Clone(groups), func(g group) bool { return !r.takesWrites(s.primary, g) })
+	holder := r.hold(at.victim, at.name)
+	begin := history.Now()
+	lose(s)
+	r.wipes = append(r.wipes, history.Wipe{Names: namesOf(wiped, group.names), Begin: begin, End: history.Now()})
+	holder.expectLoss()
+}
+
+func (r *run) evict(at target) {
+	r.wipe(at, func(shard) { r.withoutMemory(at.group, "allkeys-random", func() {}) })
+}
+
+func (r *run) restartWithoutData(at target) {
+	r.wipe(at, func(s shard) {
+		for _, n := range s.nodes() {
+			n.Kill()
+		}
+		for _, n := range s.nodes() {
+			r.restartEmpty(n)
+		}
+	})
+}
+
+func (r *run) restartWithData(at target) {
+	primary := r.shardOf(at.group).primary
+	// The server answers by hanging up, once it has saved.
+	_ = primary.rdb.ShutdownSave(r.t.Context())
+	must(r.t, primary.Restart())
+}
+
+func (r *run) restartReplica(at target) { r.restartEmpty(r.shardOf(at.group).replicas[0]) }
+
+// migrate moves a slot and brings it back, so that every shard keeps a group.
+func (r *run) migrate(at target) {
+	next := groups[(slices.Index(groups, at.group)+1)%len(groups)]
+	home, away := r.shardOf(at.group).primary, r.shardOf(next).primary
+	moveSlot(r.t, at.group, home, away, at.length/10)
+	r.awaitRecovery()
+	moveSlot(r.t, at.group, away, home, 0)
+}

@@ -1,0 +1,65 @@
+package history
+
+import (
+	"maps"
+	"slices"
+	"sync"
+)
+
+// A Log keeps the newest report of each attempt. The zero Log is ready for concurrent use.
+type Log struct {
+	mu         sync.Mutex // guards the fields below
+	attempts   map[ID]Attempt
+	lastGrant  map[Seat]Time
+	operations int
+}
+
+// Put records a report.
+func (l *Log) Put(a Attempt) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.attempts == nil {
+		l.attempts, l.lastGrant = map[ID]Attempt{}, map[Seat]Time{}
+	}
+	if _, known := l.attempts[a.ID]; !known {
+		l.operations++
+	}
+	if a.Outcome == Released || a.Outcome == Lost {
+		l.operations++
+	}
+	l.attempts[a.ID] = a
+	l.lastGrant[a.Seat] = max(l.lastGrant[a.Seat], a.Granted)
+}
+
+// Get returns an attempt. It is the zero Attempt until the acquisition has returned.
+func (l *Log) Get(id ID) Attempt {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.attempts[id]
+}
+
+// Operations counts the acquisitions and releases that have returned.
+func (l *Log) Operations() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.operations
+}
+
+// GrantedSince reports whether any of the chosen seats has had a grant after t.
+func (l *Log) GrantedSince(t Time, chosen func(Seat) bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for seat, granted := range l.lastGrant {
+		if granted > t && chosen(seat) {
+			return true
+		}
+	}
+	return false
+}
+
+// Attempts returns them all, in no order.
+func (l *Log) Attempts() []Attempt {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Values(l.attempts))
+}

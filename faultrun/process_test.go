@@ -1,0 +1,101 @@
+//go:build linux
+
+package faultrun
+
+import (
+	"encoding/gob"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/reentrant/reentrant/faultrun/history"
+	"github.com/reentrant/reentrant/faultrun/worker"
+	"github.com/reentrant/reentrant/internal/faultproxy"
+	"github.com/reentrant/reentrant/internal/redistest"
+)
+
+// A client is a worker process with its own way to each server.
+type client struct {
+	t       *testing.T
+	binary  string
+	config  worker.Config
+	log     *history.Log
+	proxies map[string]*faultproxy.Proxy // by the server's address
+
+	cmd     *exec.Cmd
+	input   io.Closer
+	orders  *gob.Encoder
+	stderr  strings.Builder
+	drained chan struct{} // closed when the process's output has ended and is all in the log
+}
+
+func (c *client) routeThroughProxies(servers []*redistest.Server) {
+	c.proxies, c.config.Servers.Proxies = map[string]*faultproxy.Proxy{}, map[string]string{}
+	for _, s := range servers {
+		p := faultproxy.Start(c.t, s.Addr)
+		c.proxies[s.Addr], c.config.Servers.Proxies[s.Addr] = p, p.Addr
+	}
+}
+
+func (c *client) eachProxy(do func(*faultproxy.Proxy)) {
+	for _, p := range c.proxies {
+		do(p)
+	}
+}
+
+func (c *client) start(firstID history.ID) {
+	c.cmd = exec.CommandContext(c.t.Context(), c.binary) //nolint:gosec // our own binary
+	c.cmd.Stderr = &c.stderr
+	redistest.DieWithParent(c.cmd)
+	input, err := c.cmd.StdinPipe()
+	must(c.t, err)
+	output, err := c.cmd.StdoutPipe()
+	must(c.t, err)
+	must(c.t, c.cmd.Start())
+
+	c.input, c.orders, c.drained = input, gob.NewEncoder(input), make(chan struct{})
+	go func() {
+		defer close(c.drained)
+		for reports := gob.NewDecoder(output); ; {
+			var a history.Attempt
+			if reports.Decode(&a) != nil {
+				return
+			}
+			c.log.Put(a)
+		}
+	}()
+	c.config.FirstID = firstID
+	c.config.Seed++
+	must(c.t, c.orders.Encode(c.config))
+}
+
+func (c *client) order(o worker.Order) { must(c.t, c.orders.Encode(o)) }
+func (c *client) signal(sig os.Signal) { must(c.t, c.cmd.Process.Signal(sig)) }
+
+// kill ends the process, if it runs.
+func (c *client) kill() {
+	if c.cmd.ProcessState == nil {
+		_ = c.cmd.Process.Signal(syscall.SIGKILL) // it may have crashed, which reap shows
+		_ = c.reap()
+	}
+}
+
+// exit has a drained process close its client and look for leaks.
+func (c *client) exit() {
+	must(c.t, c.input.Close())
+	must(c.t, c.reap())
+}
+
+// reap fails the test if the process has written of a panic, a data race or a leak.
+func (c *client) reap() error {
+	<-c.drained
+	err := c.cmd.Wait()
+	if c.stderr.Len() > 0 {
+		c.t.Errorf("worker %d:\n%s", c.config.Worker, &c.stderr)
+		c.stderr.Reset()
+	}
+	return err
+}

@@ -1,0 +1,48 @@
+//go:build linux
+
+package faultrun
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/reentrant/reentrant/faultrun/worker"
+	"github.com/reentrant/reentrant/internal/redistest"
+)
+
+type sentinels struct {
+	t       *testing.T
+	clients []*redis.SentinelClient
+}
+
+func startSentinel(t *testing.T, replicas int) *deployment {
+	g := redistest.StartSentinelGroup(t, replicas)
+	m := sentinels{t: t}
+	for _, s := range g.Sentinels {
+		m.clients = append(m.clients, redistest.Closing(t, redis.NewSentinelClient(&redis.Options{Addr: s.Addr})))
+	}
+	return &deployment{
+		t: t, nodes: nodesOf(t, g.Servers), all: slices.Concat(g.Servers, g.Sentinels), replicas: replicas, manager: m,
+		servers: worker.Servers{Addrs: redistest.Addrs(g.Sentinels), MasterName: redistest.SentinelName},
+	}
+}
+
+func (m sentinels) agreed(s shard) bool {
+	return all(m.clients, func(c *redis.SentinelClient) bool {
+		return strings.Join(c.GetMasterAddrByName(m.t.Context(), redistest.SentinelName).Val(), ":") == s.primary.Addr
+	})
+}
+
+func (m sentinels) ready() bool {
+	return all(m.clients, func(c *redis.SentinelClient) bool {
+		return c.Master(m.t.Context(), redistest.SentinelName).Val()["flags"] == "master" &&
+			all(c.Replicas(m.t.Context(), redistest.SentinelName).Val(), func(r map[string]string) bool { return r["flags"] == "slave" })
+	})
+}
+
+func (m sentinels) askFailover(shard) error {
+	return m.clients[0].Failover(m.t.Context(), redistest.SentinelName).Err()
+}

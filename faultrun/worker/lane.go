@@ -1,0 +1,185 @@
+//go:build linux
+
+package worker
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/reentrant/reentrant"
+	"github.com/reentrant/reentrant/faultrun/history"
+)
+
+const (
+	defaultLease = 15 * time.Second // the library's
+	refusalPause = 2 * time.Millisecond
+	maxDepth     = 4
+)
+
+// A Job is a way to use locks.
+type Job uint8
+
+// The jobs.
+const (
+	Mix   Job = iota // every mode and way in, with short leases
+	Keep             // hold one name for good, with the default lease
+	Relay            // wait for one name and pass it on, with the default lease
+)
+
+type lane struct {
+	*worker
+	index  int
+	random *rand.Rand
+}
+
+// run starts calls until working ends. That cancels none of them: every waiter must be served.
+func (l lane) run(working context.Context, config Lane) {
+	for working.Err() == nil {
+		var outcome history.Outcome
+		switch name := config.Names[0]; config.Job {
+		case Mix:
+			outcome = l.mix(config.Names)
+		case Keep:
+			outcome = l.holdPlainly(name, func(s *section) { s.stay(working.Done()) })
+		case Relay:
+			outcome = l.holdPlainly(name, func(*section) { time.Sleep(lookInterval) })
+		}
+		if time.Sleep(l.Pause); outcome == history.Refused {
+			time.Sleep(refusalPause)
+		}
+	}
+}
+
+func (l lane) newSection(limit int, lease time.Duration, names ...string) *section {
+	s := &section{worker: l.worker}
+	for _, name := range names {
+		s.attempts = append(s.attempts, history.Attempt{
+			Seat: history.Seat{Worker: l.Worker, Lane: l.index, Name: name},
+			ID:   history.ID(l.lastID.Add(1)), Limit: limit, Lease: lease,
+		})
+	}
+	return s
+}
+
+func (l lane) holdPlainly(name string, work func(*section)) history.Outcome {
+	return l.newSection(history.Exclusive, defaultLease, name).run(context.Background(), l.viaDo(name), work)
+}
+
+// Owner is the owner of an ordered hold.
+func Owner(id history.ID) reentrant.Owner { return reentrant.Owner(fmt.Sprint("order ", id)) }
+
+func (l lane) holdAsOrdered(order Order, release <-chan struct{}) {
+	s := l.newSection(history.Exclusive, order.Lease, order.Name)
+	s.attempts[0].ID = order.ID
+	ctx := reentrant.WithOwner(context.Background(), Owner(order.ID))
+	s.run(ctx, l.viaDo(order.Name, reentrant.Lease(order.Lease)), func(s *section) {
+		l.counters.increment(order.Name, s.attempts[0].Fence, func() { s.stay(release) })
+	})
+}
+
+// mix makes one outermost call of a random kind.
+func (l lane) mix(names []string) history.Outcome {
+	limit := pick(l.random, history.Exclusive, history.Exclusive, history.Exclusive, history.Shared, history.Shared, 2, 2, 3)
+	lease := pick(l.random, 500*time.Millisecond, time.Second)
+	options := append(modeOptions(limit), reentrant.Lease(lease))
+	patience := time.Duration(l.random.IntN(20_000)) * time.Microsecond
+
+	order := l.random.Perm(len(names))
+	name := names[order[0]]
+	taken, enter := []string{name}, l.viaDo(name, options...)
+	switch l.random.IntN(10) {
+	case 0:
+		taken = append(taken, names[order[1]])
+		enter = func(ctx context.Context, fn func(context.Context) error) error {
+			return l.locks.DoAll(ctx, taken, fn, options...)
+		}
+	case 1:
+		enter = viaLock(l.locks.TryLock, name, options)
+	case 2:
+		enter = l.viaDo(name, append(options, reentrant.MaxWait(patience))...)
+	case 3:
+		enter = cancelledAfter(patience, enter)
+	case 4, 5:
+		enter = viaLock(l.locks.Lock, name, options)
+	}
+	return l.newSection(limit, lease, taken...).run(context.Background(), enter, l.work)
+}
+
+// work does something random under a hold.
+func (l lane) work(s *section) {
+	a := s.attempts[l.random.IntN(len(s.attempts))]
+	switch roll := l.random.IntN(10_000); {
+	case roll < 2: // long enough to be renewed
+		long, cancel := context.WithTimeout(context.Background(), a.Lease/2)
+		defer cancel()
+		s.stay(long.Done())
+	case roll < 2000 && a.Count < maxDepth:
+		l.reenter(s.ctx, a)
+	case roll < 2500 && a.Parent == 0:
+		var workers sync.WaitGroup
+		for range 3 {
+			forked := l
+			forked.random = rand.New(rand.NewPCG(l.random.Uint64(), 0)) //nolint:gosec // must follow the seed
+			workers.Go(func() { forked.reenter(s.ctx, a) })
+		}
+		workers.Wait()
+	case roll < 6000 && a.Limit == history.Exclusive:
+		l.counters.increment(a.Name, a.Fence, func() {})
+	case roll >= 9000:
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func (l lane) reenter(ctx context.Context, parent history.Attempt) {
+	s := l.newSection(parent.Limit, parent.Lease, parent.Name)
+	s.attempts[0].Parent = parent.ID
+	s.run(ctx, l.viaDo(parent.Name, modeOptions(parent.Limit)...), l.work)
+}
+
+func modeOptions(limit int) []reentrant.LockOption {
+	switch limit {
+	case history.Exclusive:
+		return nil
+	case history.Shared:
+		return []reentrant.LockOption{reentrant.Shared()}
+	}
+	return []reentrant.LockOption{reentrant.Limit(limit)}
+}
+
+func (l lane) viaDo(name string, options ...reentrant.LockOption) entrance {
+	return func(ctx context.Context, fn func(context.Context) error) error {
+		return l.locks.Do(ctx, name, fn, options...)
+	}
+}
+
+type lockFunc func(context.Context, string, ...reentrant.LockOption) (context.Context, *reentrant.Hold, error)
+
+func viaLock(lock lockFunc, name string, options []reentrant.LockOption) entrance {
+	return func(ctx context.Context, fn func(context.Context) error) error {
+		lockCtx, h, err := lock(ctx, name, options...)
+		if err != nil {
+			return err
+		}
+		must(fn(lockCtx))
+		return h.Unlock()
+	}
+}
+
+// cancelledAfter cancels a call that is still waiting after d.
+func cancelledAfter(d time.Duration, enter entrance) entrance {
+	return func(ctx context.Context, fn func(context.Context) error) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		timer := time.AfterFunc(d, cancel)
+		defer timer.Stop()
+		return enter(ctx, func(ctx context.Context) error {
+			timer.Stop()
+			return fn(ctx)
+		})
+	}
+}
+
+func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
