@@ -63,10 +63,10 @@ func drawChart(path string, results comparison) error {
 
 	tiles := draw.Tiles{
 		Rows: len(grid), Cols: len(results.routes), PadX: margin, PadY: margin,
-		PadTop: margin, PadLeft: margin, PadRight: margin, PadBottom: 2 * margin,
+		PadTop: margin, PadLeft: margin, PadRight: margin, PadBottom: 3 * margin,
 	}
 	panelHeight := titleHeight + margin + barPitch*vg.Length(len(results.contenders))
-	width, height := panelWidth*vg.Length(tiles.Cols), panelHeight*vg.Length(tiles.Rows)+2*margin
+	width, height := panelWidth*vg.Length(tiles.Cols), panelHeight*vg.Length(tiles.Rows)+3*margin
 	image, err := draw.NewFormattedCanvas(width, height, chartFormat(path))
 	if err != nil {
 		return err
@@ -80,7 +80,7 @@ func drawChart(path string, results comparison) error {
 		}
 	}
 	footnote := text.Style{Color: color.Gray{Y: 0x55}, Font: font.From(sans, 9), Handler: plot.DefaultTextHandler}
-	page.FillText(footnote, vg.Point{X: margin, Y: margin / 2}, machine(results))
+	page.FillText(footnote, vg.Point{X: margin, Y: margin / 2}, machine(results)+"\n"+results.method())
 
 	file, err := os.Create(path) //nolint:gosec // named by whoever runs the command
 	if err != nil {
@@ -119,7 +119,7 @@ func panel(c cell, m metric, better string) (*plot.Plot, error) {
 	if err != nil {
 		return nil, err
 	}
-	labels.Offset.X = 4
+	labels.Offset = vg.Point{X: 4, Y: 1.5}
 	for i := range labels.TextStyle {
 		labels.TextStyle[i].YAlign = text.YCenter
 	}

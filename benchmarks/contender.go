@@ -55,6 +55,10 @@ func (c contender) String() string { return c.name }
 const redislockExamplePoll = 100 * time.Millisecond
 
 var (
+	// AutoPipeline has one batch in flight by default. go-redis documents these two ways to have more.
+	parallelBatches = &redis.AutoPipelineOptions{MaxConcurrentBatches: 8, Unordered: true}
+	fullDuplex      = &redis.AutoPipelineOptions{FullDuplex: true}
+
 	standardContenders = []contender{
 		{"reentrant", ours, connectReentrant},
 		{"redsync", asShipped, onGoRedis(redsyncGuard)},
@@ -62,16 +66,12 @@ var (
 		{"rueidislock", asShipped, connectRueidislock},
 		{"redsync-auto", autoPipelined, onAutoPipeline(nil, redsyncGuard)},
 		{"redislock-auto", autoPipelined, onAutoPipeline(nil, redislockGuard(redislockExamplePoll))},
+		{"redsync-parallel", autoPipelined, onAutoPipeline(parallelBatches, redsyncGuard)},
+		{"redislock-parallel", autoPipelined, onAutoPipeline(parallelBatches, redislockGuard(redislockExamplePoll))},
 		{"redislock-1ms", fastPolling, onGoRedis(redislockGuard(time.Millisecond))},
 	}
 
-	// AutoPipeline has one batch in flight by default. go-redis documents these two ways to have more.
-	parallelBatches = &redis.AutoPipelineOptions{MaxConcurrentBatches: 8, Unordered: true}
-	fullDuplex      = &redis.AutoPipelineOptions{FullDuplex: true}
-
 	extraContenders = []contender{
-		{"redsync-parallel", autoPipelined, onAutoPipeline(parallelBatches, redsyncGuard)},
-		{"redislock-parallel", autoPipelined, onAutoPipeline(parallelBatches, redislockGuard(redislockExamplePoll))},
 		{"redsync-duplex", autoPipelined, onAutoPipeline(fullDuplex, redsyncGuard)},
 		{"redislock-duplex", autoPipelined, onAutoPipeline(fullDuplex, redislockGuard(redislockExamplePoll))},
 	}
@@ -157,6 +157,9 @@ func connectRueidislock(addrs []string) (client, error) {
 		ClientOption:   rueidis.ClientOption{InitAddress: addrs},
 		KeyMajority:    1,
 		NoLoopTracking: true,
+		// The one departure from its README, and in its favour. By default a request that takes 20 ms is
+		// given up, and its caller then waits for a release that on a free name never comes.
+		TryNextAfter: 5 * time.Second,
 	})
 	if err != nil {
 		return client{}, err

@@ -3,6 +3,7 @@
 //
 //	go run . -chart chart.svg
 //	go run . -workloads distinct -networks loopback -contenders reentrant -cpuprofile cpu.prof
+//	go run . -workloads distinct-10000 -warmup 3s -length 5s    # one lock can take a second
 //	go test -run '^$' -bench .    # Cluster, and DoAll against Locks in a row
 //
 // $REDIS_SERVER chooses another server. rueidislock's settings need Redis 7.0.5 or later, and the
@@ -21,7 +22,6 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
-	"time"
 )
 
 func main() {
@@ -42,8 +42,8 @@ func run(ctx context.Context, args []string, out, progress io.Writer) (err error
 	listFlag(flags, "networks", &p.networks, []network{loopback, oneMillisecond}, nil)
 	listFlag(flags, "contenders", &p.contenders, standardContenders, extraContenders)
 	flags.IntVar(&p.rounds, "rounds", 5, "rounds to take the median of")
-	flags.DurationVar(&p.timing.length, "length", time.Second, "measured time of one contender in one round")
-	flags.DurationVar(&p.timing.warmUp, "warmup", 300*time.Millisecond, "unmeasured time before that")
+	flags.DurationVar(&p.timing.length, "length", defaultTiming.length, "measured time of one contender in one round")
+	flags.DurationVar(&p.timing.warmUp, "warmup", defaultTiming.warmUp, "unmeasured time before that")
 	chart := flags.String("chart", "", "draw a chart in this .svg or .png `file`")
 	profile := flags.String("cpuprofile", "", "write a CPU profile of the whole run to this `file`")
 	if err := flags.Parse(args); err != nil {

@@ -19,6 +19,7 @@ var reportedModules = []string{
 }
 
 const legend = `- "Ours" is reentrant's speed over that row's. Allocs and bytes are per lock and unlock.
+- On go-redis's AutoPipeline, -auto has its defaults, -parallel 8 unordered batches, and -duplex FullDuplex.
 - A wait that the end of a round cuts short counts with its length so far.
 - Jain's index is of the grants per goroutine, and 1 is fair. A starved goroutine had no grant in a round.
 - A timeout is a wait that the library gave up; the caller asks again, and its wait goes on.
@@ -38,6 +39,11 @@ func machine(results comparison) string {
 		cpuid.CPU.BrandName, runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version(), results.server)
 }
 
+func (p plan) method() string {
+	return fmt.Sprintf("Medians of %d × %v, each after %v of warm-up. No wait can exceed a round.",
+		p.rounds, p.timing.length, p.timing.warmUp)
+}
+
 func setupSection(results comparison) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "## Setup\n\n- %s\n", machine(results))
@@ -51,8 +57,7 @@ func setupSection(results comparison) string {
 	for _, r := range results.routes {
 		fmt.Fprintf(&text, "- Measured round trip on %s: %v\n", r, r.roundTrip.Round(time.Microsecond))
 	}
-	fmt.Fprintf(&text, "- Figures are medians of %d rounds of %v, each after %v of warm-up.\n%s",
-		results.rounds, results.timing.length, results.timing.warmUp, legend)
+	fmt.Fprintf(&text, "- %s\n%s", results.method(), legend)
 	return text.String()
 }
 

@@ -15,6 +15,8 @@ var errNotExclusive = errors.New("mutual exclusion is broken: two callers held o
 // timing divides one contender's part of a round.
 type timing struct{ warmUp, length time.Duration }
 
+var defaultTiming = timing{warmUp: 200 * time.Millisecond, length: time.Second}
+
 // waitsPerRound is the room set aside for a round's records, 16 MB. If they grew with use, a faster
 // contender would have a larger heap, and so fewer garbage collections.
 const waitsPerRound = 1 << 20
