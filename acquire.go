@@ -120,12 +120,13 @@ func (r *request) newGrant(name string) *grant {
 	}
 }
 
-// newID appends 96 random bits to prefix. A counter would repeat in two copies of one VM snapshot,
-// and Redis would take the second copy's acquisition for a replay of the first's.
+// newID appends 72 random bits to prefix; an id must differ only from the others in its lock. A
+// counter would repeat in two copies of one VM snapshot, and Redis would take the second copy's
+// acquisition for a replay of the first's.
 func newID(prefix string) string {
-	var random [12]byte
+	var random [9]byte
 	_, _ = rand.Read(random[:]) // never fails
-	return string(base64.RawURLEncoding.AppendEncode(append(make([]byte, 0, 48), prefix...), random[:]))
+	return string(base64.RawURLEncoding.AppendEncode(append(make([]byte, 0, 32), prefix...), random[:]))
 }
 
 // acquireOp returns the acquisition's next request. Until the grant is made, only the acquiring

@@ -5,59 +5,57 @@
 -- result      'granted <ttl> <count> <receipt>', or only the receipt from thin.lua;
 --             'waiting <sleep>'; 'busy'; 'again'; 'upgrade'; 'foreign <ttl> <type>'
 
-local function joinOwner(lock, id, twin)
-  local e = newEntry(id, twin.owner, twin.terms)
-  e.fence, e.since = twin.fence, twin.since
-  insertAfter(lock, twin, e)
-  setCount(lock, e, 1)
-  put(lock, INDEX .. e.owner, id)
-  return e
-end
+if verbs.acquire then
+  local PLACE = 3000 -- how long a place in line lasts; placeLease in wait.go is the same
 
-local function joinLine(lock, e)
-  insertAfter(lock, entry(lock, lock.last), e)
-  if lock.head == NONE then lock.head = e.id end
-  return e
-end
-
--- Always writes, because WAIT confirms nothing after a script that only read.
-local function granted(lock, e)
-  local ttl = leaseLeft(e)
-  if ttl <= 0 then return 'busy' end
-  setEnd(lock, e, math.max(e.ends, now + ttl))
-  return format('granted %d %d ', ttl, countOf(lock, e.owner)) .. receiptOf(e)
-end
-
-function verbs.acquire(lock, id, parameters, owner)
-  local text, seq, wait = match(parameters, '^(%S+) (%d+) (%d)$')
-  local terms = termsOf(text)
-
-  local e = entry(lock, id)
-  if e and e.fence ~= WAITING then
-    if isLive(e) then return granted(lock, e) end
-    if e.ends > now then return 'busy' end -- a stray copy, after a release within MinHold
-    retire(lock, e)
-    e = false
+  -- Always writes, because WAIT confirms nothing after a script that only read.
+  local function granted(lock, e)
+    local ttl = leaseLeft(e)
+    if ttl <= 0 then return 'busy' end
+    setEnd(lock, e, math.max(e.ends, now + ttl))
+    return format('granted %d %d ', ttl, setCount(lock, e, math.max(e.count, 1))) .. receiptOf(e)
   end
 
-  local twin = holderByOwner(lock, owner)
-  if twin and leaseLeft(twin) > 0 then
-    if e then unlink(lock, e) end
-    if tonumber(terms.limit) < tonumber(twin.terms.limit) then return 'upgrade' end
-    return granted(lock, joinOwner(lock, id, twin))
-  end
+  function verbs.acquire(lock, id, parameters, owner)
+    local text, seq, wait = match(parameters, '^(%S+) (%d+) (%d)$')
+    local terms = termsOf(text)
 
-  if wait == '0' then
-    settle(lock, true)
-    if lock.head ~= NONE or not fits(lock, terms) then return lock.unfinished and 'again' or 'busy' end
+    local e = entry(lock, id)
+    if e and e.fence ~= '0' then
+      -- With a count of 0 this is a stray copy, after a release within MinHold.
+      if e.ends > now then return e.count > 0 and granted(lock, e) or 'busy' end
+      retire(lock, e)
+      e = false
+    end
+
+    local twin = holderByOwner(lock, owner)
+    if twin and leaseLeft(twin) > 0 then
+      if e then unlink(lock, e) end
+      if terms.limit + 0 < twin.terms.limit + 0 then return 'upgrade' end
+      e = insert(lock, twin.id, id, owner, twin.terms)
+      e.fence, e.since, lock.writes['\0o' .. owner] = twin.fence, twin.since, id
+      return granted(lock, e)
+    end
+
+    if wait == '0' then
+      settle(lock)
+      if lock.head ~= '' or not fits(lock, terms) then return lock.unfinished and 'again' or 'busy' end
+    end
+    local renewing = e
+    e = e or insert(lock, lock.last, id, owner, terms)
+    if not renewing or seq + 0 > e.seq + 0 then e.seq = seq end
+    if lock.head == '' then lock.head = id end
+    e.ends, e.dirty, lock.lineUntil, lock.changed = now + PLACE, true, now + PLACE, true
+    settle(lock, e, renewing)
+    if e.fence ~= '0' then return granted(lock, e) end
+    if wait == '0' then
+      unlink(lock, e)
+      return twin and 'busy' or 'again'
+    end
+
+    -- It may sleep until the lock could become its without anybody telling it.
+    local wake = lock.soonest
+    if wake < now + POLL and lock.head ~= id then wake = math.max(wake, entry(lock, lock.head).ends) end
+    return format('waiting %d', lock.unfinished or math.max(0, math.min(wake - now + 1, POLL)))
   end
-  e = e or joinLine(lock, newEntry(id, owner, terms))
-  e.ends, e.seq = now + PLACE, math.max(e.seq, tonumber(seq))
-  lock.lineUntil = e.ends
-  touch(lock, e)
-  settle(lock, e)
-  if e.fence ~= WAITING then return granted(lock, e) end
-  if wait == '1' then return format('waiting %d', sleepFor(lock, e)) end
-  unlink(lock, e)
-  return twin and 'busy' or 'again'
 end

@@ -7,58 +7,41 @@
 -- ARGV    the number of operations; '1' to wake Redisson's waiters; then for each run its verb,
 --         its length, its parameters, and each operation's subject (acquire: subject and owner)
 -- result  one string for each operation
+--
+-- Redis builds every function anew on each call, and converting a number costs about as much as
+-- building a function. So functions are few, and a number stays text until it is computed with.
 
-local call, format, match, tonumber = redis.call, string.format, string.match, tonumber
+local call, format, match = redis.call, string.format, string.match
 
-local OPS = tonumber(ARGV[1])
+local OPS = ARGV[1] + 0
 local FENCE_KEY = KEYS[OPS + 1]
 local HEADER = '' -- the one field name that no owner can have
 
 local replies = {}
 
--- Calls visit(verb, parameters, first key, last key, first argument, arguments for each key).
-local function eachRun(visit)
-  local first, at = 1, 3
-  while first <= OPS do
-    local verb, length = ARGV[at], tonumber(ARGV[at + 1])
-    local width = verb == 'acquire' and 2 or 1
-    visit(verb, ARGV[at + 2], first, first + length - 1, at + 3, width)
-    first, at = first + length, at + 3 + length * width
-  end
-end
-
-local micros, now -- the server's clock, in microseconds and in milliseconds
-
-local function readClock()
+-- The server's clock in microseconds.
+local function clock()
   local time = call('TIME')
-  micros = time[1] * 1000000 + time[2]
-  now = math.floor(micros / 1000)
+  return time[1] * 1000000 + time[2]
 end
 
-local lastFence, unsavedFence
+local lastFence
 
--- Fences stay strings, because Lua would print a number with 14 digits only.
-local function nextFence()
+-- Returns the fence as text, because Lua would print a number with 14 digits only. The caller
+-- stores it at FENCE_KEY before it stores the grant.
+local function nextFence(micros)
   lastFence = lastFence or tonumber(call('GET', FENCE_KEY) or 0)
     or error('the fence key holds something other than a number', 0)
   lastFence = math.max(lastFence + 1, micros)
-  unsavedFence = format('%d', lastFence)
-  return unsavedFence
-end
-
-local function saveFence()
-  if unsavedFence then
-    call('SET', FENCE_KEY, unsavedFence)
-    unsavedFence = nil
-  end
+  return format('%d', lastFence)
 end
 
 -- Gives a new key its TTL. Redis does not roll a script back, so a failure must remove the key.
 local function expireNewKey(key, ttl)
   local result = redis.pcall('PEXPIRE', key, ttl)
-  if type(result) == 'table' then
+  if result ~= 1 then
     call('DEL', key)
-    error(result.err, 0)
+    error(result, 0)
   end
 end
 
@@ -70,11 +53,4 @@ local function deleteLocks(keys)
     redis.pcall('PUBLISH', channel, '0')
     redis.pcall('SPUBLISH', channel, '0')
   end
-end
-
--- A receipt names one grant: '1 <id> <fence> <lease> <limit>'. The 1 is the format version.
-local RECEIPT = '^1 (%S+) (%d+) (%d+) (%d+)$'
-
-local function receiptTail(fence, lease, limit)
-  return ' ' .. fence .. ' ' .. lease .. ' ' .. limit
 end

@@ -1,42 +1,44 @@
--- Runs the remaining operations. Each lock is loaded and saved once, and fails by itself.
+-- Runs the operations that thin.lua left. Each lock is loaded and saved once, and fails by itself.
 -- A failed operation's result is 'error <text>'.
 
-local keys, queued = {}, {}
+local locks, failures = {}, nil
 
-eachRun(function(verb, parameters, first, last, at, width)
-  for op = first, last do
-    if not replies[op] then
-      local key = KEYS[op]
-      if not queued[key] then keys[#keys + 1], queued[key] = key, {} end
-      local ops = queued[key]
-      ops[#ops + 1] = { index = op, verb = verb, parameters = parameters, at = at }
-    end
-    at = at + width
+local function serve(key, op, verb, parameters, at)
+  local lock = locks[key] or load(key)
+  locks[key] = lock
+  if not lock.foreign then
+    replies[op] = verbs[verb](lock, ARGV[at], parameters, ARGV[at + 1])
+  else
+    replies[op] = (verb == 'acquire' or verb == 'inspect') and 'foreign ' .. lock.foreign or 'gone'
   end
-end)
-
-local function serve(key, ops)
-  local lock = load(key)
-  for _, op in ipairs(ops) do
-    if not lock.foreign then
-      replies[op.index] = verbs[op.verb](lock, ARGV[op.at], op.parameters, ARGV[op.at + 1])
-    elseif op.verb == 'acquire' or op.verb == 'inspect' then
-      replies[op.index] = format('foreign %d %s', lock.foreign, lock.kind)
-    else
-      replies[op.index] = 'gone'
-    end
-  end
-  save(lock)
-  publish(lock)
 end
 
-for _, key in ipairs(keys) do
-  local ok, failure = pcall(serve, key, queued[key])
-  if not ok then
-    failure = type(failure) == 'table' and failure.err or tostring(failure)
-    -- As the call's own error, this makes go-redis give up its connection to a former primary.
-    if failure:find('READONLY') then return redis.error_reply('READONLY the server is a replica') end
-    for _, op in ipairs(queued[key]) do replies[op.index] = 'error ' .. failure end
+local function commit(key)
+  local lock = locks[key]
+  if lock.changed then save(lock) end
+  for i = 1, lock.notices and #lock.notices or 0 do
+    -- pcall, because a user without channel rights must still be able to release.
+    redis.pcall('PUBLISH', 'reentrant:' .. match(lock.notices[i], '^[^.]*'), lock.notices[i])
   end
+end
+
+local function attempt(step, key, ...)
+  if failures and failures[key] then return end
+  local ok, failure = pcall(step, key, ...)
+  if not ok then
+    failures = failures or {}
+    failures[key] = type(failure) == 'table' and failure.err or tostring(failure)
+  end
+end
+
+for _, op in ipairs(leftovers) do attempt(serve, KEYS[op[1]], unpack(op)) end
+for key in pairs(locks) do attempt(commit, key) end
+
+for i = 1, failures and #leftovers or 0 do
+  local op = leftovers[i][1]
+  local failure = failures[KEYS[op]]
+  -- As the call's own error, this makes go-redis give up its connection to a former primary.
+  if failure and failure:find('READONLY') then return redis.error_reply('READONLY the server is a replica') end
+  replies[op] = failure and 'error ' .. failure or replies[op]
 end
 return replies

@@ -1,66 +1,59 @@
 -- The life of an entry that has been granted.
 --
 -- An owner that is presented in several places has an entry for each. Those entries are
--- neighbours, share one fence, and count as one holder.
+-- neighbours, share one fence, and count as one holder. The field '\0o<owner>' names the newest.
 
 local function receiptOf(e)
-  return '1 ' .. e.id .. receiptTail(e.fence, e.terms.lease, e.terms.limit)
-end
-
-local function isLive(e)
-  return e and e.count > 0 and e.ends > now
+  return '1 ' .. e.id .. ' ' .. e.fence .. ' ' .. e.terms.lease .. ' ' .. e.terms.limit
 end
 
 -- The live entry that a receipt names: the very grant, not only the same id.
 local function holderByReceipt(lock, receipt)
-  local id, fence = match(receipt, RECEIPT)
+  local id, fence = match(receipt, '^1 (%S+) (%d+)')
   local e = entry(lock, id)
-  return isLive(e) and e.fence == fence and e
+  return e and e.fence == fence and e.count > 0 and e.ends > now and e
 end
 
-local function countOf(lock, owner)
-  return tonumber(get(lock, owner) or 0)
-end
-
+-- Returns the owner's count, of which the entry's is a part.
 local function setCount(lock, e, count)
-  put(lock, e.owner, format('%d', countOf(lock, e.owner) + count - e.count))
-  e.count = count
-  touch(lock, e)
+  local total = (get(lock, e.owner) or 0) + count - e.count
+  if count ~= e.count then
+    lock.writes[e.owner], lock.changed, e.count, e.dirty = format('%d', total), true, count, true
+  end
+  return total
+end
+
+-- The lease that an entry may have from now, within its MaxHold.
+local function leaseLeft(e)
+  local terms = e.terms
+  return terms.maxHold and math.min(terms.lease + 0, e.since + terms.maxHold - now) or terms.lease + 0
 end
 
 local function setEnd(lock, e, ends)
-  e.ends = ends
-  touch(lock, e)
-  if e.prev == NONE and e.next == lock.head then
+  e.ends, e.dirty, lock.changed = ends, true, true
+  if lock.holders == 1 and e.id == lock.first and after(lock, e.id) == lock.head then
     lock.soonest, lock.heldUntil = ends, ends
   else
     lock.soonest, lock.heldUntil = math.min(lock.soonest, ends), math.max(lock.heldUntil, ends)
   end
 end
 
--- The lease that an entry may have from now, within its MaxHold.
-local function leaseLeft(e)
-  return math.min(tonumber(e.terms.lease), e.since + e.terms.maxHold - now)
-end
-
 -- Takes an entry out of the lock. With honourMinHold, an owner's last entry stays behind until its
 -- MinHold has passed, with a count of 0: it keeps others out but grants nothing.
 local function retire(lock, e, honourMinHold)
   if e.count > 0 then
-    local before, after = entry(lock, e.prev), entry(lock, e.next)
-    local twinAfter = after and after.fence == e.fence
-    if twinAfter or (before and before.fence == e.fence) then
-      setCount(lock, e, 0)
-      if not twinAfter then put(lock, INDEX .. e.owner, before.id) end
+    local index = '\0o' .. e.owner
+    local alone = e.id == lock.first and after(lock, e.id) == lock.head
+    if not alone and setCount(lock, e, 0) > 0 then
+      if get(lock, index) == e.id then lock.writes[index] = before(lock, e.id) end
       return unlink(lock, e)
     end
-    put(lock, e.owner, false)
-    put(lock, INDEX .. e.owner, false)
-    e.count = 0
-    local floor = e.since + e.terms.minHold
-    if honourMinHold and e.terms.minHold > 0 and floor > now then return setEnd(lock, e, floor) end
+    lock.writes[e.owner], lock.writes[index], e.count = false, false, 0
+    if honourMinHold and e.terms.minHold and e.since + e.terms.minHold > now then
+      return setEnd(lock, e, e.since + e.terms.minHold)
+    end
   end
-  if e.fence ~= WAITING then
+  if e.fence ~= '0' then
     lock.holders = lock.holders - 1
     if lock.holders == 0 then lock.soonest, lock.heldUntil = NEVER, 0 end
   end
@@ -70,8 +63,8 @@ end
 -- The owner's newest live entry, or false.
 local function holderByOwner(lock, owner)
   while lock.holders > 0 do
-    local e = entry(lock, get(lock, INDEX .. owner) or NONE)
-    if not e or isLive(e) then return e end
+    local e = entry(lock, get(lock, '\0o' .. owner) or '')
+    if not e or e.ends > now then return e end
     retire(lock, e)
   end
   return false

@@ -5,23 +5,25 @@
 --             only if seq is new and the holder knows of every level that was dropped elsewhere
 -- result      'kept <ttl> <owner's count> <drops>' or 'gone'
 
-function verbs.keep(lock, receipt, parameters)
-  local e = holderByReceipt(lock, receipt)
-  if not e then return 'gone' end
+if verbs.keep then
+  function verbs.keep(lock, receipt, parameters)
+    local e = holderByReceipt(lock, receipt)
+    if not e then return 'gone' end
 
-  local lease, seq, count, drops = match(parameters, '^(%d+) (%d+) (%d+) (%d+)$')
-  seq, drops = tonumber(seq), tonumber(drops)
-  if seq > e.seq and drops >= e.drops then
-    e.seq, e.drops = seq, drops
-    setCount(lock, e, tonumber(count))
-  end
+    local lease, seq, count, drops = match(parameters, '^(%d+) (%d+) (%d+) (%d+)$')
+    if seq + 0 > e.seq + 0 and drops + 0 >= e.drops + 0 then
+      e.seq, e.drops, e.dirty, lock.changed = seq, drops, true, true
+    else
+      count = e.count
+    end
+    local total, ttl = setCount(lock, e, count + 0), 0
 
-  local ttl = 0
-  if lease ~= '0' then
-    ttl = math.max(0, leaseLeft(e))
-    -- MinHold starts to count only here, so a grant that nobody received ends with its lease.
-    setEnd(lock, e, math.max(e.ends, now + ttl, e.since + e.terms.minHold))
-    if lock.limit ~= EXCLUSIVE then settle(lock) end -- a lock that is never idle sheds its dead
+    if lease ~= '0' then
+      ttl = math.max(0, leaseLeft(e))
+      -- MinHold starts to count only here, so a grant that nobody received ends with its lease.
+      setEnd(lock, e, math.max(e.ends, now + ttl, e.terms.minHold and e.since + e.terms.minHold or 0))
+      if lock.limit ~= '0' then settle(lock) end -- a lock that is never idle sheds its dead
+    end
+    return format('kept %d %d ', ttl, total) .. e.drops
   end
-  return format('kept %d %d %d', ttl, countOf(lock, e.owner), e.drops)
 end

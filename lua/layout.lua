@@ -5,13 +5,14 @@
 --   first                     head                      last
 --   holder <-> holder   <->   waiter <-> waiter   <->   waiter
 --
--- so joining, leaving and handing over each touch a constant number of fields.
+-- so joining, leaving and handing over each touch a constant number of fields. The id '' is no
+-- entry. An entry's fields are '\0e<id>', and its links '\0p<id>' and '\0n<id>', which mean nothing
+-- at an end of the list. A waiter has the fence '0', and an exclusive hold the limit '0'.
 
-local ENTRY, INDEX = '\0e', '\0o' -- field prefixes; the client doubles a NUL that starts an owner
-local NONE = '-'
-local NEVER = 2 ^ 50
-local WAITING = '0' -- the fence of an entry that has not been granted
-local EXCLUSIVE = '0' -- the limit of an exclusive hold
+local NEVER = 1e14
+
+local micros = clock()
+local now = math.floor(micros / 1000)
 
 local parsedTerms = {}
 
@@ -21,149 +22,139 @@ local function termsOf(text)
     local lease, limit, maxHold, minHold = match(text, '^(%d+),(%d+),(%d+),(%d+)$')
     parsedTerms[text] = {
       text = text, lease = lease, limit = limit,
-      maxHold = maxHold == '0' and NEVER or tonumber(maxHold), minHold = tonumber(minHold),
+      maxHold = maxHold ~= '0' and maxHold + 0, minHold = minHold ~= '0' and minHold + 0,
     }
   end
   return parsedTerms[text]
 end
 
-local function newEntry(id, owner, terms)
-  return {
-    id = id, owner = owner, terms = terms, prev = NONE, next = NONE,
-    ends = 0, since = 0, fence = WAITING, count = 0, seq = 0, drops = 0,
-  }
-end
-
+-- lock.writes[field] is a field's new value, or false to remove it.
 local function get(lock, field)
   local value = lock.writes[field]
   if value == nil then return call('HGET', lock.key, field) end
   return value
 end
 
--- A value of false removes the field.
-local function put(lock, field, value)
-  lock.writes[field], lock.changed = value, true
-end
-
-local function touch(lock, e)
-  lock.entries[e.id], lock.touched[e.id], lock.changed = e, e, true
-end
-
+-- Whoever changes an entry sets its dirty flag.
 local function entry(lock, id)
-  if id == NONE then return false end
+  if id == '' then return false end
   local e = lock.entries[id]
   if e ~= nil then return e end
-  local stored = call('HGET', lock.key, ENTRY .. id)
+  local stored = call('HGET', lock.key, '\0e' .. id)
   e = false
   if stored then
-    local prev, next, ends, since, fence, count, seq, drops, terms, owner =
-      match(stored, '^(%S+) (%S+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S+) (.*)$')
+    local ends, since, fence, count, seq, drops, terms, ownerAt =
+      match(stored, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S+) ()')
     e = {
-      id = id, owner = owner, terms = termsOf(terms), prev = prev, next = next,
-      ends = tonumber(ends), since = tonumber(since), fence = fence,
-      count = tonumber(count), seq = tonumber(seq), drops = tonumber(drops),
+      id = id, owner = stored:sub(ownerAt), terms = termsOf(terms), ends = ends + 0, since = since,
+      fence = fence, count = count + 0, seq = seq, drops = drops, dirty = false,
     }
   end
   lock.entries[id] = e
   return e
 end
 
--- Makes two entries neighbours. Either may be false, for an end of the list.
-local function chain(lock, before, after)
-  local beforeID, afterID = before and before.id or NONE, after and after.id or NONE
-  if before then before.next = afterID; touch(lock, before) else lock.first = afterID end
-  if after then after.prev = beforeID; touch(lock, after) else lock.last = beforeID end
+local function before(lock, id) return id == lock.first and '' or get(lock, '\0p' .. id) end
+local function after(lock, id) return id == lock.last and '' or get(lock, '\0n' .. id) end
+
+-- Makes two ids neighbours.
+local function chain(lock, left, right)
+  if left == '' then lock.first = right end
+  if right == '' then lock.last = left end
+  if left ~= '' and right ~= '' then lock.writes['\0n' .. left], lock.writes['\0p' .. right] = right, left end
+  lock.changed = true
 end
 
-local function insertAfter(lock, before, e)
-  local after = before and entry(lock, before.next)
-  chain(lock, before, e)
-  chain(lock, e, after)
+-- Adds a new entry behind the id left, which is '' only in an empty list.
+local function insert(lock, left, id, owner, terms)
+  local e = {
+    id = id, owner = owner, terms = terms, ends = 0, since = '0',
+    fence = '0', count = 0, seq = '0', drops = '0', dirty = true,
+  }
+  local right = after(lock, left)
+  chain(lock, left, id)
+  chain(lock, id, right)
+  lock.entries[id] = e
+  return e
 end
 
 local function unlink(lock, e)
-  chain(lock, entry(lock, e.prev), entry(lock, e.next))
-  if lock.head == e.id then lock.head = e.next end
-  if lock.cursor == e.id then lock.cursor = e.next end
-  lock.entries[e.id], lock.touched[e.id], lock.changed = false, false, true
+  local id, writes = e.id, lock.writes
+  local right = after(lock, id)
+  chain(lock, before(lock, id), right)
+  if lock.head == id then lock.head = right end
+  if lock.cursor == id then lock.cursor = right end
+  lock.entries[id], writes['\0e' .. id], writes['\0p' .. id], writes['\0n' .. id] = false, false, false, false
 end
 
--- Turns a thin lock into the list that it stands for.
-local function inflate(lock, receipt, ttl)
-  local id, fence, lease, limit = match(receipt, RECEIPT)
-  local fields = call('HKEYS', lock.key)
-  local owner = fields[1] == HEADER and fields[2] or fields[1]
-  local e = newEntry(id, owner, termsOf(lease .. ',' .. limit .. ',0,0'))
-  e.fence, e.since, e.ends, e.count = fence, now, now + ttl, 1
-  insertAfter(lock, false, e)
-  put(lock, INDEX .. owner, id)
-  lock.holders, lock.limit, lock.soonest, lock.heldUntil = 1, limit, e.ends, e.ends
-  lock.changed = false -- an operation that only looks leaves the lock thin
-end
-
--- A key that this format does not describe sets lock.foreign to its TTL and lock.kind to its type.
+-- A key that this format does not describe sets lock.foreign to its TTL and its type.
 local function load(key)
-  local lock = {
-    key = key, entries = {}, touched = {}, writes = {}, notices = {}, changed = false, stored = true,
-    first = NONE, head = NONE, last = NONE, cursor = NONE,
-    holders = 0, limit = EXCLUSIVE, soonest = NEVER, heldUntil = 0, lineUntil = 0,
-  }
   local header = redis.pcall('HGET', key, HEADER)
-  if type(header) == 'table' and not header.err:find('WRONGTYPE') then error(header.err, 0) end
+  if type(header) == 'table' and not header.err:find('WRONGTYPE') then error(header, 0) end
   if type(header) ~= 'string' then header = '' end
-
-  local first, head, last, cursor, holders, limit, soonest, heldUntil, lineUntil =
-    match(header, '^1%+ (%S+) (%S+) (%S+) (%S+) (%d+) (%d+) (%d+) (%d+) (%d+)$')
-  if first then
-    lock.first, lock.head, lock.last, lock.cursor = first, head, last, cursor
-    lock.holders, lock.limit, lock.soonest = tonumber(holders), limit, tonumber(soonest)
-    lock.heldUntil, lock.lineUntil = tonumber(heldUntil), tonumber(lineUntil)
-    if not now then readClock() end
-    return lock
-  end
+  local holders, limit, soonest, heldUntil, lineUntil, first, head, last, cursor =
+    match(header, '^1%+ (%d+) (%d+) (%d+) (%d+) (%d+) (%S*) (%S*) (%S*) (%S*)$')
+  local lock = {
+    key = key, entries = {}, writes = {}, changed = false, stored = true,
+    first = first or '', head = head or '', last = last or '', cursor = cursor or '',
+    holders = (holders or 0) + 0, limit = limit or '0', soonest = (soonest or NEVER) + 0,
+    heldUntil = (heldUntil or 0) + 0, lineUntil = (lineUntil or 0) + 0,
+  }
+  if holders then return lock end
 
   local ttl = call('PTTL', key)
-  readClock() -- after PTTL, so that now + ttl is never before the real expiry
+  local id, fence, lease, thinLimit = match(header, '^1 (%S+) (%d+) (%d+) (%d+)$')
   if ttl == -2 then
     lock.stored = false
-  elseif ttl >= 0 and match(header, RECEIPT) then
-    inflate(lock, header, ttl)
-  else
-    lock.foreign, lock.kind = ttl, call('TYPE', key).ok
+  elseif ttl == -1 or not id then
+    lock.foreign = format('%d %s', ttl, call('TYPE', key).ok)
+  else -- a thin lock becomes the list that it stands for
+    local fields = call('HKEYS', key)
+    local owner = fields[1] == HEADER and fields[2] or fields[1]
+    local e = insert(lock, '', id, owner, termsOf(lease .. ',' .. thinLimit .. ',0,0'))
+    -- The clock is read after PTTL, so that this is never before the real expiry.
+    e.fence, e.count, e.ends = fence, 1, math.floor(clock() / 1000) + ttl
+    lock.writes['\0o' .. owner] = id
+    lock.holders, lock.limit, lock.soonest, lock.heldUntil = 1, thinLimit, e.ends, e.ends
+    lock.changed = false -- an operation that only looks leaves the lock thin
   end
   return lock
 end
 
 local function save(lock)
-  if not lock.changed then return end
-  if lock.head == NONE then lock.lineUntil = 0 end
-  local ttl = math.max(lock.heldUntil, lock.lineUntil) - now
-  if ttl <= 0 then return deleteLocks({ lock.key }) end
+  if lock.head == '' then lock.lineUntil = 0 end
+  local key, writes, ttl = lock.key, lock.writes, math.max(lock.heldUntil, lock.lineUntil) - now
+  if ttl <= 0 then return deleteLocks({ key }) end
   ttl = format('%d', ttl)
 
-  local writes = lock.writes
-  writes[HEADER] = format('1+ %s %s %s %s %d %s %d %d %d', lock.first, lock.head, lock.last,
-    lock.cursor, lock.holders, lock.limit, lock.soonest, lock.heldUntil, lock.lineUntil)
-  for id, e in pairs(lock.touched) do
-    writes[ENTRY .. id] = e and format('%s %s %d %d %s %d %d %d %s ', e.prev, e.next, e.ends,
-      e.since, e.fence, e.count, e.seq, e.drops, e.terms.text) .. e.owner
+  local set, setCount = {
+    HEADER, '1+ ' .. format('%d %s %d %d %d ', lock.holders, lock.limit, lock.soonest, lock.heldUntil, lock.lineUntil)
+      .. lock.first .. ' ' .. lock.head .. ' ' .. lock.last .. ' ' .. lock.cursor,
+    false, false, false, false, false, false, -- room for the usual fields
+  }, 2
+  for id, e in pairs(lock.entries) do
+    if e and e.dirty then
+      writes['\0e' .. id] = format('%d ', e.ends) .. e.since .. ' ' .. e.fence .. format(' %d ', e.count)
+        .. e.seq .. ' ' .. e.drops .. ' ' .. e.terms.text .. ' ' .. e.owner
+    end
   end
-  local set, removed = {}, {}
+  local removed, removedCount = { false, false, false, false, false }, 0
   for field, value in pairs(writes) do
     if value then
-      set[#set + 1] = field
-      set[#set + 1] = value
+      set[setCount + 1], set[setCount + 2], setCount = field, value, setCount + 2
     else
-      removed[#removed + 1] = field
+      removed[removedCount + 1], removedCount = field, removedCount + 1
     end
   end
 
   -- PEXPIRE goes first: out of memory, Redis refuses HSET only as a script's first write.
-  local expires = lock.stored and call('PEXPIRE', lock.key, ttl) == 1
-  saveFence()
-  call('HSET', lock.key, unpack(set))
-  if not expires then expireNewKey(lock.key, ttl) end
-  for from = 1, #removed, 1000 do -- unpack is limited by Lua's stack
-    call('HDEL', lock.key, unpack(removed, from, math.min(from + 999, #removed)))
+  local expires = lock.stored and call('PEXPIRE', key, ttl) == 1
+  if lock.newFence then call('SET', FENCE_KEY, format('%d', lastFence)) end
+  for from = 1, setCount, 1000 do -- unpack is limited by Lua's stack
+    call('HSET', key, unpack(set, from, math.min(from + 999, setCount)))
+  end
+  if not expires then expireNewKey(key, ttl) end
+  for from = 1, removedCount, 1000 do
+    call('HDEL', key, unpack(removed, from, math.min(from + 999, removedCount)))
   end
 end

@@ -3,40 +3,48 @@
 local function leave(lock, e, honourMinHold)
   if not e then return 'gone' end
   retire(lock, e, honourMinHold)
-  settleAfterLeaving(lock)
+  settle(lock)
+  -- The head of the line must not sleep through what comes next.
+  if lock.head ~= '' and (lock.unfinished or lock.soonest < now + POLL) then notify(lock, lock.head) end
   return 'ok'
 end
 
 -- release: ends a hold. The subject is its receipt.
-function verbs.release(lock, receipt)
-  return leave(lock, holderByReceipt(lock, receipt), true)
+if verbs.release then
+  function verbs.release(lock, receipt)
+    return leave(lock, holderByReceipt(lock, receipt), true)
+  end
 end
 
 -- cancel: undoes an acquisition, whether it waits or was granted. The subject is its id.
-function verbs.cancel(lock, id)
-  local e = entry(lock, id)
-  local released = e and e.fence ~= WAITING and e.count == 0 -- and kept only for its MinHold
-  return leave(lock, not released and e, false)
+if verbs.cancel then
+  function verbs.cancel(lock, id)
+    local e = entry(lock, id)
+    local released = e and e.fence ~= '0' and e.count == 0 -- and kept only for its MinHold
+    return leave(lock, not released and e, false)
+  end
 end
 
 -- drop: releases one level of a hold that another client has. The subject is its receipt, and the
 -- parameter is the number of drops that newest reported, which a second run no longer matches.
-function verbs.drop(lock, receipt, drops)
-  local e = holderByReceipt(lock, receipt)
-  if not e or e.drops ~= tonumber(drops) then return 'gone' end
-  if e.count == 1 then return leave(lock, e, true) end
-  e.drops = e.drops + 1
-  setCount(lock, e, e.count - 1)
-  return 'ok'
+if verbs.drop then
+  function verbs.drop(lock, receipt, drops)
+    local e = holderByReceipt(lock, receipt)
+    if not e or e.drops ~= drops then return 'gone' end
+    if e.count == 1 then return leave(lock, e, true) end
+    e.drops = format('%d', drops + 1)
+    setCount(lock, e, e.count - 1)
+    return 'ok'
+  end
 end
 
 -- force: removes every holder whose fence is at most the subject, so never a later one.
-function verbs.force(lock, fence)
-  local e = entry(lock, lock.first)
-  while e and e.fence ~= WAITING and tonumber(e.fence) <= tonumber(fence) do
-    retire(lock, e)
-    e = entry(lock, lock.first)
+if verbs.force then
+  function verbs.force(lock, fence)
+    while true do
+      local e = entry(lock, lock.first)
+      if not e or e.fence == '0' or e.fence + 0 > fence + 0 then return 'ok' end
+      leave(lock, e, false)
+    end
   end
-  settleAfterLeaving(lock)
-  return 'ok'
 end
