@@ -25,6 +25,7 @@ var errUnsettled = errors.New("the lock's slot is migrating, or its line is bein
 type node struct {
 	store    *store
 	rdb      redis.Cmdable
+	failover *redis.Options // nil unless Sentinel names the primary
 	calls    batch.Lane[*op]
 	renewals batch.Lane[*op]
 	replicas replicaWatch
@@ -32,7 +33,7 @@ type node struct {
 }
 
 func newNode(s *store, rdb redis.Cmdable) *node {
-	n := &node{store: s, rdb: rdb}
+	n := &node{store: s, rdb: rdb, failover: failoverOptions(rdb)}
 	n.calls = batch.Lane[*op]{Crew: s.crew, Workers: callsInFlight, Size: batchWeight, Weigh: (*op).weight, Handle: n.fly}
 	n.renewals = batch.Lane[*op]{Crew: s.crew, Workers: renewalsInFlight, Size: batchWeight, Weigh: (*op).weight, Handle: n.fly}
 	return n
@@ -59,6 +60,8 @@ type flight struct {
 	replicas            int // how many the flight waits for
 	wait                *redis.IntCmd
 	replication, memory *redis.InfoCmd
+	departed            *redis.Cmd
+	mayExpectFewer      bool // the grace for a missing replica is over, and this is still the primary
 }
 
 func (n *node) fly(worker *batch.Worker, ops []*op) {
@@ -70,6 +73,7 @@ func (n *node) fly(worker *batch.Worker, ops []*op) {
 
 	var stragglers []straggler
 	inTime := worker.Block(attemptTimeout, func(ctx context.Context) {
+		f.mayExpectFewer = f.replication != nil && n.replicas.graceOver(f.sent) && (n.failover == nil || n.askSentinel(ctx))
 		_, _ = f.pipe.Exec(ctx) // each command keeps its own error
 	}, func() {
 		for _, o := range ops {
@@ -105,7 +109,7 @@ func (n *node) prepare(ops []*op) *flight {
 	}
 
 	f.sent = time.Now()
-	if slices.ContainsFunc(ops, (*op).grants) {
+	if slices.ContainsFunc(ops, (*op).needsReplicas) {
 		n.askForConfirmation(f)
 	}
 	return f
@@ -126,7 +130,7 @@ func (n *node) fenceKeyFor(ops []*op) string {
 
 func (n *node) land(f *flight) {
 	replicated, unconfirmed := n.confirmation(f)
-	var again, recheck []*op
+	var unsettled, reconfirm []*op
 	for _, call := range f.calls {
 		answers, err := call.Result()
 		if err == nil && len(answers) != len(call.ops) {
@@ -140,26 +144,43 @@ func (n *node) land(f *flight) {
 		for i, o := range call.ops {
 			o.sent, o.replicated = f.sent, replicated
 			o.reply, err = parseReply(answers[i])
-			needsReplicas := o.grants() && (o.reply.status == statusGranted || o.reply.status == statusKept)
 			switch {
 			case o.reply.status == statusAgain:
 				o.alone, o.askAt = false, ""
-				again = append(again, o)
-			case !needsReplicas || unconfirmed == nil:
+				unsettled = append(unsettled, o)
+			case unconfirmed == nil:
 				o.finish(err)
-			case errors.Is(unconfirmed, errReplicasChanged):
-				o.unsure = true
-				recheck = append(recheck, o)
 			default:
-				o.unsure = true
-				o.finish(unconfirmed)
+				if again := landUnconfirmed(o, err, unconfirmed); again != nil {
+					reconfirm = append(reconfirm, again)
+				}
 			}
 		}
 	}
-	if len(again) > 0 {
-		n.store.retry(again, resend{errUnsettled})
+	if len(unsettled) > 0 {
+		n.store.retry(unsettled, resend{errUnsettled})
 	}
-	if len(recheck) > 0 {
-		n.store.retry(recheck, resend{unconfirmed})
+	if len(reconfirm) > 0 {
+		n.store.retry(reconfirm, resend{unconfirmed})
 	}
+}
+
+// landUnconfirmed deals with an answered op that the replicas may lack, and returns an op to send
+// again, if any.
+func landUnconfirmed(o *op, err, unconfirmed error) (again *op) {
+	switch granted := o.grants() && (o.reply.status == statusGranted || o.reply.status == statusKept); {
+	case o.frees():
+		// The caller is done, but a failover would bring the lock back for the rest of its lease.
+		again = &op{
+			verb: o.verb, key: o.key, subject: o.subject, retryUntil: o.retryUntil, failures: o.failures, interest: unwatched,
+		}
+	case granted && errors.Is(unconfirmed, errReplicasChanged) && o.rechecks < maxRechecks:
+		o.rechecks++
+		o.unsure = true
+		return o
+	case granted:
+		o.unsure, err = true, unconfirmed
+	}
+	o.finish(err)
+	return again
 }

@@ -41,6 +41,7 @@ type op struct {
 	alone      bool // its slot is migrating, so a call may name only one key
 	askAt      string
 	failures   int
+	rechecks   int // attempts repeated because the replicas were changing
 
 	// The outcome, to be read once the op has finished.
 	sent       time.Time // when the attempt that was answered began
@@ -76,6 +77,9 @@ func (o *op) grants() bool { return o.verb == verbAcquire || o.renewal }
 
 // frees reports whether others wait for as long as the op has not happened.
 func (o *op) frees() bool { return o.verb <= verbCancel }
+
+// needsReplicas reports whether a failover that forgot the op would do harm.
+func (o *op) needsReplicas() bool { return o.grants() || o.frees() }
 
 // weight is roughly what the op costs Redis, with a thin operation on a short key as 1.
 func (o *op) weight() int {

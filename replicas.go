@@ -17,10 +17,11 @@ const (
 	replicaTimeout = 500 * time.Millisecond // for WAIT
 	infoLifetime   = time.Second
 	replicaGrace   = 5 * time.Second // how long a replica that vanished is still expected
+	maxRechecks    = 3               // with replicaTimeout, outlasts a joining replica's silence
 	stalledLag     = 2               // seconds; a working replica reports every second
 )
 
-var errReplicasChanged = fmt.Errorf("%w: the number of replicas changed", ErrNotReplicated)
+var errReplicasChanged = fmt.Errorf("%w: the replicas are changing", ErrNotReplicated)
 
 // A replicaWatch knows how many replicas must confirm a primary's writes.
 //
@@ -31,7 +32,9 @@ type replicaWatch struct {
 	expected   int
 	learned    time.Time // when the newest INFO was sent
 	shortSince time.Time // when fewer than expected were first seen; zero if they are all there
-	promotedAt int64     // the offset at which the primary last took over
+	history    string    // the primary's replication id
+	joining    bool      // one has just been synchronized, and gets no writes for up to a second
+	promotedAt int64     // the offset at which it took over; -1 if it never did
 }
 
 // current returns the number expected, and whether it is time to ask the server again.
@@ -41,34 +44,47 @@ func (w *replicaWatch) current(now time.Time) (expected int, stale bool) {
 	return w.expected, w.learned.IsZero() || now.Sub(w.learned) >= infoLifetime
 }
 
-// learn takes in the replication section of an INFO that was sent at asked.
-func (w *replicaWatch) learn(section map[string]string, asked time.Time) {
+// graceOver reports whether a replica has been missing for long enough to do without it.
+func (w *replicaWatch) graceOver(now time.Time) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if asked.Before(w.learned) {
+	return !w.shortSince.IsZero() && now.Sub(w.shortSince) >= replicaGrace
+}
+
+// learn takes in what a flight's INFO says of replication.
+func (w *replicaWatch) learn(f *flight) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if f.sent.Before(w.learned) {
 		return
 	}
-	w.learned = asked
+	w.learned = f.sent
+	section := f.replication.Val()["Replication"]
 	if section["role"] != "master" {
 		return
 	}
-	present := countReplicas(section)
+	present, joining := countReplicas(section)
+	w.joining = joining
 	// A replica that has taken over is not missing the replicas of its former primary.
 	promotedAt, _ := strconv.ParseInt(section["second_repl_offset"], 10, 64)
-	promoted := promotedAt > w.promotedAt
-	w.promotedAt = max(w.promotedAt, promotedAt)
+	promoted := w.history != "" && (section["master_replid2"] == w.history || promotedAt > w.promotedAt)
+	w.history, w.promotedAt = section["master_replid"], promotedAt
+	if f.departed != nil {
+		departed, _ := f.departed.Int()
+		w.expected = max(w.expected, present+departed)
+	}
 
 	switch {
-	case present >= w.expected, promoted, !w.shortSince.IsZero() && asked.Sub(w.shortSince) >= replicaGrace:
+	case present >= w.expected, promoted, f.mayExpectFewer && !w.shortSince.IsZero():
 		w.expected, w.shortSince = present, time.Time{}
 	case w.shortSince.IsZero():
-		w.shortSince = asked
+		w.shortSince = f.sent
 	}
 }
 
 // countReplicas counts those in step. A stalled replica counts only if no other is left, so that it
 // cannot stop the service while a primary that is cut off still waits for somebody.
-func countReplicas(section map[string]string) int {
+func countReplicas(section map[string]string) (count int, joining bool) {
 	online, inStep := 0, 0
 	for i := 0; section["slave"+strconv.Itoa(i)] != ""; i++ {
 		fields, _ := url.ParseQuery(strings.ReplaceAll(section["slave"+strconv.Itoa(i)], ",", "&"))
@@ -76,11 +92,12 @@ func countReplicas(section map[string]string) int {
 			continue
 		}
 		online++
+		joining = joining || fields.Get("offset") == "0"
 		if lag, _ := strconv.Atoi(fields.Get("lag")); lag <= stalledLag {
 			inStep++
 		}
 	}
-	return max(inStep, min(online, 1))
+	return max(inStep, min(online, 1)), joining
 }
 
 // replicasNeeded returns how many must confirm a grant, and whether a flight should ask for INFO.
@@ -90,6 +107,12 @@ func (n *node) replicasNeeded(now time.Time) (needed int, ask bool) {
 		return *fixed, ask && !n.replicas.everLearned() // once, for the eviction policy
 	}
 	return needed, ask
+}
+
+func (w *replicaWatch) isJoining() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.joining
 }
 
 func (w *replicaWatch) everLearned() bool {
@@ -109,6 +132,9 @@ func (n *node) askForConfirmation(f *flight) {
 	if ask {
 		// Redis 6.2 takes one section at a time.
 		f.replication, f.memory = f.pipe.InfoMap(ctx, "replication"), f.pipe.InfoMap(ctx, "memory")
+		if n.failover != nil && n.store.config.replicas == nil {
+			n.askDeparted(f)
+		}
 	}
 }
 
@@ -136,7 +162,7 @@ func (n *node) confirmation(f *flight) (replicated bool, unconfirmed error) {
 	switch {
 	case confirmed >= max(needed, f.replicas):
 		return needed > 0, nil
-	case needed != f.replicas:
+	case needed != f.replicas, n.replicas.isJoining():
 		return true, errReplicasChanged
 	}
 	return true, fmt.Errorf("%w: %d of %d replicas confirmed", ErrNotReplicated, confirmed, needed)
@@ -153,7 +179,7 @@ func (n *node) readInfo(f *flight) bool {
 		return false // the error may be the connection's, such as a wrong password
 	}
 	s := n.store
-	n.replicas.learn(f.replication.Val()["Replication"], f.sent)
+	n.replicas.learn(f)
 	if err != nil && s.config.replicas == nil {
 		s.noReplInfo.Do(func() {
 			s.report(func() {

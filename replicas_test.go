@@ -43,7 +43,7 @@ func TestOneWaitCoversABatchAndNoReplicaCostsNone(t *testing.T) {
 	r.rdb.ConfigResetStat(r.ctx)
 	r.ok(r.client(reentrant.WithReplicas(0)).Do(r.ctx, "a", nothing))
 	r.ok(r.client(reentrant.WithReplicas(1)).DoAll(r.ctx, manyNames(100), nothing))
-	equal(r, "WAITs", r.calls("wait"), "1")
+	equal(r, "WAITs, for the grants and the releases", r.calls("wait"), "2")
 }
 
 func TestAnUnconfirmedGrantIsUndone(t *testing.T) {
@@ -95,6 +95,15 @@ func TestAVanishedReplicaIsExpectedForAWhile(t *testing.T) {
 	equal(r, "it was expected for 5 s", time.Since(began) >= 5*time.Second, true)
 	r.awaitRenewals(renewed, 1)
 	r.ok(lockCtx.Err())
+}
+
+func TestAReplicaThatJoinsFailsNobody(t *testing.T) {
+	r := realRig(t)
+	redistest.Start(t, "replicaof "+strings.Replace(r.addr, ":", " ", 1))
+	redistest.Eventually(r, "the replica is online", func() bool {
+		return strings.Contains(r.rdb.Info(r.ctx, "replication").Val(), "state=online")
+	})
+	r.ok(r.client().Do(r.ctx, "a", nothing))
 }
 
 func TestMinReplicasToWriteIsNotReplicated(t *testing.T) {

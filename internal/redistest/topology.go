@@ -29,14 +29,10 @@ func (s *Server) AwaitReplicas(tb testing.TB, n int) {
 	tb.Helper()
 	rdb := s.Client(tb)
 	Eventually(tb, "the replicas are in step", func() bool {
-		// A script that publishes is replicated like a write, and leaves no key.
-		pipe := rdb.Pipeline()
-		pipe.Eval(tb.Context(), "return redis.call('PUBLISH', 'redistest', '')", nil)
-		confirmed := pipe.Do(tb.Context(), "wait", n, 100)
-		info := pipe.Info(tb.Context(), "replication")
-		_, _ = pipe.Exec(tb.Context())
-		count, _ := confirmed.Int()
-		return count >= n && strings.Count(info.Val(), "state=online") >= n
+		rdb.Publish(tb.Context(), "redistest", "") // something to confirm that leaves no key
+		rdb.Do(tb.Context(), "wait", n+1, 10)      // has them report at once
+		info := rdb.Info(tb.Context(), "replication").Val()
+		return strings.Count(info, "state=online")-strings.Count(info, "state=online,offset=0,") >= n
 	})
 }
 
