@@ -1,0 +1,44 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log"
+	"testing"
+
+	"github.com/reentrant/reentrant"
+	"github.com/reentrant/reentrant/examples/internal/exampletest"
+	"github.com/reentrant/reentrant/internal/redistest"
+	"github.com/reentrant/reentrant/reentranttest"
+)
+
+func TestMain(m *testing.M) { redistest.Main(m) }
+
+func TestOutput(t *testing.T) {
+	exampletest.Prints(t, run, `
+leading, term 1
+an operator forces the lock
+no longer the leader; standing again
+leading, term 2
+shutting down`)
+}
+
+func TestAStandbyTakesOverAndLeadsUntilClosed(t *testing.T) {
+	locks := reentranttest.New(t)
+	resign := locks.Busy("leader")
+	result := exampletest.Queue(t, locks.Client, "leader", func() error {
+		return campaign(t.Context(), locks.Client, log.New(t.Output(), "", 0), func(ctx context.Context) error {
+			<-ctx.Done()
+			return context.Cause(ctx)
+		})
+	})
+
+	resign()
+	locks.AwaitHeld("leader")
+	if err := locks.Close(); err != nil {
+		t.Fatal(err)
+	}
+	if err := <-result; !errors.Is(err, reentrant.ErrClosed) {
+		t.Errorf("campaign = %v, want ErrClosed", err)
+	}
+}
