@@ -4,6 +4,7 @@ package faultrun
 
 import (
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 // so the violation does not depend on luck.
 func TestBrokenLocksAreCaught(t *testing.T) {
 	redistest.Require(t)
+	var runs sync.WaitGroup
+	defer runs.Wait()
 	for name, broken := range map[string]struct {
 		mutation *mutation
 		skipWait bool
@@ -37,8 +40,7 @@ func TestBrokenLocksAreCaught(t *testing.T) {
 			want:     []history.Breach{history.FenceOrder, history.LostUpdate},
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+		runBeside(t, &runs, name, func(t *testing.T) {
 			l := load{binary: buildWorker(t, broken.mutation), lease: 4 * time.Second, skipWait: broken.skipWait}
 			r := startRun(startSentinel(t, 1), l)
 			g := groups[0]

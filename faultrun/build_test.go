@@ -64,6 +64,6 @@ func (m *mutation) overlay(t *testing.T) string {
 func writeTemp(t *testing.T, content []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
-	must(t, os.WriteFile(path, content, 0o600))
+	must(t, os.WriteFile(path, content, 0o600)) //nolint:gosec // in the test's own folder
 	return path
 }

@@ -22,7 +22,7 @@ func startCluster(t *testing.T) *deployment {
 	servers := redistest.StartCluster(t, true).Servers
 	nodes := nodesOf(t, servers)
 	return &deployment{
-		t: t, nodes: nodes, all: servers, replicas: 1, manager: cluster{t, nodes},
+		t: t, nodes: nodes, replicas: 1, manager: cluster{t, nodes},
 		servers: worker.Servers{Addrs: redistest.Addrs(servers)},
 	}
 }

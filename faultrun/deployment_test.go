@@ -20,11 +20,11 @@ import (
 // A deployment is a Sentinel group or a cluster. It asks the servers for their roles each time,
 // because they may change them unbidden.
 type deployment struct {
-	t        *testing.T
-	nodes    []node
-	all      []*redistest.Server // Sentinels too
-	replicas int                 // of each primary
-	servers  worker.Servers
+	t         *testing.T
+	nodes     []node
+	sentinels []*redistest.Server
+	replicas  int // of each primary
+	servers   worker.Servers
 	manager
 }
 
@@ -56,6 +56,14 @@ func nodesOf(t *testing.T, servers []*redistest.Server) (nodes []node) {
 		nodes = append(nodes, node{s, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: s.Addr, DialerRetries: 1}))})
 	}
 	return nodes
+}
+
+func (d *deployment) addrs() []string {
+	addrs := redistest.Addrs(d.sentinels)
+	for _, n := range d.nodes {
+		addrs = append(addrs, n.Addr)
+	}
+	return addrs
 }
 
 func (d *deployment) takesWrites(n node, g group) bool {

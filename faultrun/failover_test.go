@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/reentrant/reentrant/faultrun/history"
+	"github.com/reentrant/reentrant/faultrun/worker"
+	"github.com/reentrant/reentrant/internal/faultproxy"
 )
 
 // unrenewed is a lease so long that no renewal tells its holder of a loss in the course of a fault.
@@ -23,6 +25,7 @@ var failoverFaults = []fault{
 type failover struct {
 	group     group
 	old       shard
+	promoted  node
 	keptFence int64 // of the witness's lasting hold, before
 
 	began     history.Time
@@ -47,13 +50,22 @@ func (r *run) beginFailover(g group) *failover {
 }
 
 func (r *run) awaitPromotion(f *failover) {
-	var promoted int
+	r.t.Helper()
 	r.await("a replica takes writes", func() bool {
-		promoted = slices.IndexFunc(f.old.replicas, func(n node) bool { return r.takesWrites(n, f.group) })
-		return promoted >= 0
+		return slices.ContainsFunc(f.old.replicas, func(n node) bool {
+			f.promoted = n
+			return r.takesWrites(n, f.group)
+		})
 	})
 	f.writable = history.Now()
-	r.await("all agree on the new primary", func() bool { return r.agreed(shard{primary: f.old.replicas[promoted]}) })
+}
+
+// replacePrimary brings a killed primary back, once no client can be sent to it any more.
+func (r *run) replacePrimary(f *failover) {
+	r.t.Helper()
+	r.awaitPromotion(f)
+	r.await("all agree on the new primary", func() bool { return r.agreed(shard{primary: f.promoted}) })
+	r.restartEmpty(f.old.primary)
 }
 
 // endFailover completes the record of the failover that the run has just recovered from, if any.
@@ -70,18 +82,34 @@ func (r *run) endFailover() {
 	})
 }
 
-// planFailover leaves the old primary alone. Under Sentinel it takes writes for about 10 s more.
+// planFailover leaves the old primary alone, and under Sentinel that takes writes for about 11 s more.
+// Two clients are apt to use it: one that hears nothing from the Sentinels, and one that starts before
+// they know of the promotion and has never seen the replica that left.
 func (r *run) planFailover(at target) {
 	f := r.beginFailover(at.group)
+	for _, s := range r.sentinels {
+		at.bystander.proxies[s.Addr].BlackHole()
+	}
 	r.await("a failover begins", func() bool { return r.askFailover(f.old) == nil })
 	r.awaitPromotion(f)
+
+	at.victim.kill()
+	r.start(at.victim)
+	newcomer := r.ask(at.victim, at.group.spare(), worker.DefaultLease)
+	newcomer.awaitLook(0)
+	rival := r.queue(at.rival, at.group.spare())
+	newcomer.awaitLook(history.Now())
+	newcomer.release()
+	rival.release()
+
+	r.await("the old primary steps down", func() bool { return !r.takesWrites(f.old.primary, at.group) })
+	at.bystander.eachProxy((*faultproxy.Proxy).Heal)
 }
 
 func (r *run) killPrimary(at target) {
 	f := r.beginFailover(at.group)
 	f.old.primary.Kill()
-	r.awaitPromotion(f)
-	r.restartEmpty(f.old.primary)
+	r.replacePrimary(f)
 }
 
 // killPrimaryAhead makes the primary's last writes die with it, which on loopback they seldom would.
@@ -100,10 +128,9 @@ func (r *run) killPrimaryAhead(at target) {
 	f.old.primary.Kill()
 	signalReplicas(syscall.SIGCONT)
 
-	r.awaitPromotion(f)
+	r.replacePrimary(f)
 	doomed.displace(at.rival, at.group.spare())
 	doomed.release()
-	r.restartEmpty(f.old.primary)
 }
 
 // waitersMoved returns how long after the new primary took writes the witness's line moved again.

@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -51,9 +52,10 @@ func TestFaultRun(t *testing.T) {
 	s := &summary{seed: *seed, began: time.Now(), faults: map[string]int{}}
 	t.Cleanup(func() { fmt.Print(s) })
 
+	var runs sync.WaitGroup
+	defer runs.Wait()
 	for i, topology := range topologies {
-		t.Run(topology.name, func(t *testing.T) {
-			t.Parallel()
+		runBeside(t, &runs, topology.name, func(t *testing.T) {
 			q := quota{operations: 5000, faults: len(topology.faults) + len(failoverFaults), failovers: len(failoverFaults)}
 			if *long {
 				q = longQuota()
@@ -79,6 +81,11 @@ func TestFaultRun(t *testing.T) {
 	}
 }
 
+// runBeside starts a subtest at once. These mostly wait, and t.Parallel would run only one per core.
+func runBeside(t *testing.T, subtests *sync.WaitGroup, name string, test func(*testing.T)) {
+	subtests.Go(func() { t.Run(name, test) })
+}
+
 // deal returns n faults in random order, each kind as often as the others.
 func deal(random *rand.Rand, kinds []fault, n int) (dealt []fault) {
 	for len(dealt) < n {
@@ -93,7 +100,7 @@ func (r *run) aim(random *rand.Rand) target {
 	g, order := groups[random.IntN(len(groups))], random.Perm(victims)
 	return target{
 		group: g, name: g.contended()[random.IntN(len(g.contended()))],
-		victim: r.clients[order[0]], rival: r.clients[order[1]],
+		victim: r.clients[order[0]], rival: r.clients[order[1]], bystander: r.clients[order[2]],
 		length: time.Duration(100+random.IntN(600)) * time.Millisecond,
 	}
 }

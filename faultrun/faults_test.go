@@ -21,10 +21,10 @@ type fault struct {
 
 // A target is where a fault strikes, and for how long if nothing else ends it.
 type target struct {
-	group         group
-	name          string // one of the group's contended names
-	victim, rival *client
-	length        time.Duration
+	group                    group
+	name                     string // one of the group's contended names
+	victim, rival, bystander *client
+	length                   time.Duration
 }
 
 var commonFaults = []fault{

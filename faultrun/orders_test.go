@@ -36,12 +36,15 @@ func (r *run) hold(c *client, name string) (o order) {
 	return o
 }
 
-// queue returns once c is in name's line, or past it.
+// queue returns once c is in name's line, or has come through it.
 func (r *run) queue(c *client, name string) order {
 	r.t.Helper()
 	o := r.ask(c, name, r.lease)
 	r.await("a worker waits for "+name, func() bool {
-		return o.attempt().ID != 0 ||
+		if o.attempt().Outcome == history.Refused {
+			o = r.ask(c, name, r.lease)
+		}
+		return o.attempt().Granted != 0 || o.attempt().Outcome == history.Lost ||
 			slices.ContainsFunc(r.inspect(name).Waiters, func(w reentrant.Waiter) bool { return w.Owner == worker.Owner(o.id) })
 	})
 	return o

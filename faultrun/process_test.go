@@ -32,11 +32,11 @@ type client struct {
 	drained chan struct{} // closed when the process's output has ended and is all in the log
 }
 
-func (c *client) routeThroughProxies(servers []*redistest.Server) {
+func (c *client) routeThroughProxies(addrs []string) {
 	c.proxies, c.config.Servers.Proxies = map[string]*faultproxy.Proxy{}, map[string]string{}
-	for _, s := range servers {
-		p := faultproxy.Start(c.t, s.Addr)
-		c.proxies[s.Addr], c.config.Servers.Proxies[s.Addr] = p, p.Addr
+	for _, addr := range addrs {
+		p := faultproxy.Start(c.t, addr)
+		c.proxies[addr], c.config.Servers.Proxies[addr] = p, p.Addr
 	}
 }
 

@@ -83,7 +83,7 @@ func startRun(d *deployment, l load) *run {
 		}}
 		if i < victims {
 			c.config.Lanes = slices.Repeat([]worker.Lane{{Job: worker.Mix, Names: namesOf(groups, group.contended)}}, l.lanes)
-			c.routeThroughProxies(d.all)
+			c.routeThroughProxies(d.addrs())
 		}
 		r.start(c)
 		t.Cleanup(c.kill)

@@ -3,7 +3,6 @@
 package faultrun
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -25,7 +24,7 @@ func startSentinel(t *testing.T, replicas int) *deployment {
 		m.clients = append(m.clients, redistest.Closing(t, redis.NewSentinelClient(&redis.Options{Addr: s.Addr})))
 	}
 	return &deployment{
-		t: t, nodes: nodesOf(t, g.Servers), all: slices.Concat(g.Servers, g.Sentinels), replicas: replicas, manager: m,
+		t: t, nodes: nodesOf(t, g.Servers), sentinels: g.Sentinels, replicas: replicas, manager: m,
 		servers: worker.Servers{Addrs: redistest.Addrs(g.Sentinels), MasterName: redistest.SentinelName},
 	}
 }

@@ -13,8 +13,10 @@ import (
 	"github.com/reentrant/reentrant/faultrun/history"
 )
 
+// DefaultLease is the library's.
+const DefaultLease = 15 * time.Second
+
 const (
-	defaultLease = 15 * time.Second // the library's
 	refusalPause = 2 * time.Millisecond
 	maxDepth     = 4
 )
@@ -65,7 +67,7 @@ func (l lane) newSection(limit int, lease time.Duration, names ...string) *secti
 }
 
 func (l lane) holdPlainly(name string, work func(*section)) history.Outcome {
-	return l.newSection(history.Exclusive, defaultLease, name).run(context.Background(), l.viaDo(name), work)
+	return l.newSection(history.Exclusive, DefaultLease, name).run(context.Background(), l.viaDo(name), work)
 }
 
 // Owner is the owner of an ordered hold.
