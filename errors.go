@@ -58,6 +58,14 @@ func lockError(op, name string, err error) error {
 func isLoss(err error) bool { return errors.Is(err, ErrLost) }
 func isBusy(err error) bool { return errors.Is(err, ErrBusy) }
 
+// withLastFailure adds to the reason why a wait ended what it had been up against, if anything.
+func withLastFailure(err, last error) error {
+	if last == nil || errors.Is(err, last) {
+		return err
+	}
+	return fmt.Errorf("%w; the last attempt failed: %w", err, last)
+}
+
 // contextError returns ctx's error, with its cause if that says more.
 func contextError(ctx context.Context) error {
 	err := ctx.Err()

@@ -174,8 +174,7 @@ func landUnconfirmed(o *op, err, unconfirmed error) (again *op) {
 		again = &op{
 			verb: o.verb, key: o.key, subject: o.subject, retryUntil: o.retryUntil, failures: o.failures, interest: unwatched,
 		}
-	case granted && errors.Is(unconfirmed, errReplicasChanged) && o.rechecks < maxRechecks:
-		o.rechecks++
+	case granted && errors.Is(unconfirmed, errReplicasChanged):
 		o.unsure = true
 		return o
 	case granted:

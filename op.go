@@ -41,7 +41,6 @@ type op struct {
 	alone      bool // its slot is migrating, so a call may name only one key
 	askAt      string
 	failures   int
-	rechecks   int // attempts repeated because the replicas were changing
 
 	// The outcome, to be read once the op has finished.
 	sent       time.Time // when the attempt that was answered began
@@ -57,6 +56,7 @@ type op struct {
 	node     *node      // where the op was last sent; nil until then
 	finished bool
 	interest interest
+	setback  error // why the last attempt did not finish the op
 }
 
 // interest is how much the caller still cares for an op's outcome.
@@ -108,24 +108,27 @@ func (o *op) progress() (n *node, finished bool) {
 	return o.node, o.finished
 }
 
-func (o *op) currentInterest() interest {
+// setBack notes why the op must be sent again, and returns who still cares.
+func (o *op) setBack(cause error) interest {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.setback = cause
 	return o.interest
 }
 
-// leave ends the caller's wait, and returns false if it is too late because the op has finished.
-func (o *op) leave() bool {
+// leave ends the caller's wait for the reason why, and returns what the caller can know. It returns
+// false if it is too late because the op has finished.
+func (o *op) leave(why error) (outcome, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.finished {
-		return false
+		return outcome{}, false
 	}
 	o.interest = withdrawn
 	if o.frees() || o.verb == verbKeep {
 		o.interest = unwatched
 	}
-	return true
+	return outcome{err: withLastFailure(why, o.setback), unsure: o.node != nil, node: o.node}, true
 }
 
 // finish delivers the outcome. The store must not touch the op afterwards.

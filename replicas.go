@@ -17,7 +17,7 @@ const (
 	replicaTimeout = 500 * time.Millisecond // for WAIT
 	infoLifetime   = time.Second
 	replicaGrace   = 5 * time.Second // how long a replica that vanished is still expected
-	maxRechecks    = 3               // with replicaTimeout, outlasts a joining replica's silence
+	joinDelay      = time.Second     // a replica is sent writes from its first report after it is listed
 	stalledLag     = 2               // seconds; a working replica reports every second
 )
 
@@ -33,7 +33,7 @@ type replicaWatch struct {
 	learned    time.Time // when the newest INFO was sent
 	shortSince time.Time // when fewer than expected were first seen; zero if they are all there
 	history    string    // the primary's replication id
-	joining    bool      // one has just been synchronized, and gets no writes for up to a second
+	grew       time.Time // when expected last rose
 	promotedAt int64     // the offset at which it took over; -1 if it never did
 }
 
@@ -63,8 +63,10 @@ func (w *replicaWatch) learn(f *flight) {
 	if section["role"] != "master" {
 		return
 	}
-	present, joining := countReplicas(section)
-	w.joining = joining
+	present := countReplicas(section)
+	if present > w.expected {
+		w.grew = f.sent
+	}
 	// A replica that has taken over is not missing the replicas of its former primary.
 	promotedAt, _ := strconv.ParseInt(section["second_repl_offset"], 10, 64)
 	promoted := w.history != "" && (section["master_replid2"] == w.history || promotedAt > w.promotedAt)
@@ -84,7 +86,7 @@ func (w *replicaWatch) learn(f *flight) {
 
 // countReplicas counts those in step. A stalled replica counts only if no other is left, so that it
 // cannot stop the service while a primary that is cut off still waits for somebody.
-func countReplicas(section map[string]string) (count int, joining bool) {
+func countReplicas(section map[string]string) int {
 	online, inStep := 0, 0
 	for i := 0; section["slave"+strconv.Itoa(i)] != ""; i++ {
 		fields, _ := url.ParseQuery(strings.ReplaceAll(section["slave"+strconv.Itoa(i)], ",", "&"))
@@ -92,12 +94,11 @@ func countReplicas(section map[string]string) (count int, joining bool) {
 			continue
 		}
 		online++
-		joining = joining || fields.Get("offset") == "0"
 		if lag, _ := strconv.Atoi(fields.Get("lag")); lag <= stalledLag {
 			inStep++
 		}
 	}
-	return max(inStep, min(online, 1)), joining
+	return max(inStep, min(online, 1))
 }
 
 // replicasNeeded returns how many must confirm a grant, and whether a flight should ask for INFO.
@@ -109,10 +110,11 @@ func (n *node) replicasNeeded(now time.Time) (needed int, ask bool) {
 	return needed, ask
 }
 
-func (w *replicaWatch) isJoining() bool {
+// joining reports whether a replica may be so new that it is listed, but is not yet sent writes.
+func (w *replicaWatch) joining(now time.Time) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.joining
+	return !w.grew.IsZero() && now.Sub(w.grew) < joinDelay
 }
 
 func (w *replicaWatch) everLearned() bool {
@@ -162,7 +164,7 @@ func (n *node) confirmation(f *flight) (replicated bool, unconfirmed error) {
 	switch {
 	case confirmed >= max(needed, f.replicas):
 		return needed > 0, nil
-	case needed != f.replicas, n.replicas.isJoining():
+	case needed != f.replicas, n.replicas.joining(f.sent):
 		return true, errReplicasChanged
 	}
 	return true, fmt.Errorf("%w: %d of %d replicas confirmed", ErrNotReplicated, confirmed, needed)

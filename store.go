@@ -108,9 +108,8 @@ func (s *store) await(ctx context.Context, o *op, limit time.Time, stop <-chan s
 	}
 	o.timer.Stop()
 	if interrupted != nil {
-		if o.leave() {
-			n, _ := o.progress()
-			return outcome{err: interrupted, unsure: n != nil, node: n}
+		if result, left := o.leave(interrupted); left {
+			return result
 		}
 		<-o.done
 	}
@@ -229,7 +228,7 @@ func (s *store) retry(ops []*op, cause error) {
 	}
 	resumeAt := time.Now().Add(pause)
 	spent := func(o *op) bool {
-		interest := o.currentInterest()
+		interest := o.setBack(cause)
 		hopeless := !redirected && !o.frees() && o.failures >= maxFailures
 		late := resumeAt.After(o.retryUntil) && (!redirected || o.failures > 3)
 		if hopeless || late || interest == withdrawn || s.crew.Stopped() && (interest != awaited || o.then != nil) {

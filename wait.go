@@ -3,7 +3,6 @@ package reentrant
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"time"
 )
@@ -51,10 +50,7 @@ func (r *request) standInLine(ctx context.Context, g *grant, first outcome, hear
 		return outcome{}, w.giveUp()
 	}
 	_ = g.cancel(undoWait)
-	if w.last.err != nil && !errors.Is(err, w.last.err) && !errors.Is(w.last.err, err) {
-		err = fmt.Errorf("%w; the last attempt failed: %w", err, w.last.err)
-	}
-	return outcome{}, err
+	return outcome{}, withLastFailure(err, w.last.err)
 }
 
 var errWaitOver = errors.New("MaxWait has passed")

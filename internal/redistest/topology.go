@@ -3,6 +3,7 @@ package redistest
 import (
 	"fmt"
 	"net"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -14,25 +15,35 @@ import (
 // StartReplica starts a replica of s, and waits until it confirms writes.
 func (s *Server) StartReplica(tb testing.TB, settings ...string) *Server {
 	tb.Helper()
-	before := s.onlineReplicas(tb)
+	before := onlineReplicas(tb, s.Client(tb))
 	replica := Start(tb, append(settings, "replicaof "+strings.Replace(s.Addr, ":", " ", 1))...)
 	s.AwaitReplicas(tb, before+1)
 	return replica
 }
 
-func (s *Server) onlineReplicas(tb testing.TB) int {
-	return strings.Count(s.Client(tb).Info(tb.Context(), "replication").Val(), "state=online")
+func onlineReplicas(tb testing.TB, rdb *redis.Client) int {
+	return strings.Count(rdb.Info(tb.Context(), "replication").Val(), "state=online")
 }
 
 // AwaitReplicas waits until n replicas confirm the server's writes.
 func (s *Server) AwaitReplicas(tb testing.TB, n int) {
 	tb.Helper()
 	rdb := s.Client(tb)
+	Eventually(tb, "the replicas are online", func() bool { return onlineReplicas(tb, rdb) >= n })
+	written, _ := strconv.Atoi(rdb.InfoMap(tb.Context(), "replication").Item("Replication", "master_repl_offset"))
 	Eventually(tb, "the replicas are in step", func() bool {
-		rdb.Publish(tb.Context(), "redistest", "") // something to confirm that leaves no key
-		rdb.Do(tb.Context(), "wait", n+1, 10)      // has them report at once
-		info := rdb.Info(tb.Context(), "replication").Val()
-		return strings.Count(info, "state=online")-strings.Count(info, "state=online,offset=0,") >= n
+		// Something to confirm that leaves no key. A cluster does not replicate it, but pings every second.
+		rdb.Publish(tb.Context(), "redistest", "")
+		info := rdb.InfoMap(tb.Context(), "replication").Val()["Replication"]
+		inStep := 0
+		for _, replica := range info {
+			if _, rest, online := strings.Cut(replica, "state=online,offset="); online {
+				if offset, _ := strconv.Atoi(strings.Split(rest, ",")[0]); offset > written {
+					inStep++
+				}
+			}
+		}
+		return inStep >= n
 	})
 }
 
