@@ -195,22 +195,3 @@ func (g *grant) removeLocked(h *Hold) {
 	g.seq++
 	g.passTurnLocked()
 }
-
-// abandon ends an acquisition that will not become a hold.
-func (g *grant) abandon() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.state = abandoned
-}
-
-// straggled undoes what a late copy of the acquisition may have made after the hold was over.
-func (g *grant) straggled() {
-	g.mu.Lock()
-	over := g.state == abandoned || (g.state != acquiring && g.depth == 0)
-	g.mu.Unlock()
-	if over {
-		o := g.freeOp(verbCancel)
-		o.interest = unwatched
-		g.client.store.start(o)
-	}
-}

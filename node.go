@@ -164,22 +164,3 @@ func (n *node) land(f *flight) {
 		n.store.retry(reconfirm, resend{unconfirmed})
 	}
 }
-
-// landUnconfirmed deals with an answered op that the replicas may lack, and returns an op to send
-// again, if any.
-func landUnconfirmed(o *op, err, unconfirmed error) (again *op) {
-	switch granted := o.grants() && (o.reply.status == statusGranted || o.reply.status == statusKept); {
-	case o.frees():
-		// The caller is done, but a failover would bring the lock back for the rest of its lease.
-		again = &op{
-			verb: o.verb, key: o.key, subject: o.subject, retryUntil: o.retryUntil, failures: o.failures, interest: unwatched,
-		}
-	case granted && errors.Is(unconfirmed, errReplicasChanged):
-		o.unsure = true
-		return o
-	case granted:
-		o.unsure, err = true, unconfirmed
-	}
-	o.finish(err)
-	return again
-}

@@ -2,17 +2,9 @@ package reentrant
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"sync"
 	"time"
 )
-
-// undoWait is how long a caller that already has its verdict waits for the clean-up, which then
-// goes on without it.
-const undoWait = 25 * time.Millisecond
-
-var errUndone = errors.New("the acquisition was undone")
 
 // Unlock releases this level and cancels its contexts. The lock is free once its last level has
 // gone, in any order.
@@ -153,20 +145,6 @@ func (r release) recounted(result outcome) error {
 	return nil
 }
 
-// undo takes back levels that the caller never got. Unlike a release it leaves no MinHold behind.
-func undo(holds ...*Hold) {
-	releases := beginReleases(holds, func(h *Hold) verb {
-		if h.via == nil {
-			return verbCancel
-		}
-		return verbRelease
-	})
-	for _, r := range releases {
-		r.verdict = errUndone
-		_ = r.finish()
-	}
-}
-
 // beginReleases begins to release holds of one client, innermost first, and starts their ops together.
 func beginReleases(holds []*Hold, last func(*Hold) verb) []release {
 	releases := make([]release, 0, len(holds))
@@ -181,117 +159,4 @@ func beginReleases(holds []*Hold, last func(*Hold) verb) []release {
 		holds[0].grant.client.store.start(ops...)
 	}
 	return releases
-}
-
-// withdrawOp ends an acquisition whose last request came to result, and returns the op that undoes
-// it, or nil if it made nothing.
-func (g *grant) withdrawOp(result outcome) *op {
-	g.abandon()
-	if !result.unsure && result.status != statusGranted {
-		return nil
-	}
-	return g.freeOp(verbCancel)
-}
-
-// cancel ends an acquisition and removes its place or its grant. It waits for that up to wait.
-func (g *grant) cancel(wait time.Duration) error {
-	g.abandon()
-	s, o := g.client.store, g.freeOp(verbCancel)
-	s.start(o)
-	return s.await(context.Background(), o, time.Now().Add(wait), nil).err
-}
-
-// awaitBriefly gives clean-up ops, which have been started, undoWait to finish.
-func (s *store) awaitBriefly(ops ...*op) {
-	limit := time.Now().Add(undoWait)
-	for _, o := range ops {
-		s.await(context.Background(), o, limit, nil)
-	}
-}
-
-// unlockByOwner releases the newest level of an owner that has no Hold in hand.
-func (c *Client) unlockByOwner(ctx context.Context, name string, owner Owner) error {
-	for h := c.named.newest(name, owner); h != nil; h = c.named.newest(name, owner) {
-		if r := h.beginRelease(verbRelease); r.op != nil {
-			c.store.start(r.op)
-			return r.finish()
-		} else if isLoss(r.verdict) {
-			return r.finish()
-		}
-		// Another caller released that level first.
-	}
-
-	// Naming the level before dropping it is what makes the drop safe to run twice.
-	ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), callTimeout, errNoAnswer)
-	defer cancel()
-	for key := c.key(name); ; {
-		newest := c.store.do(ctx, verbNewest, key, ownerField(owner), "")
-		if newest.err != nil {
-			return lockError("unlock", name, newest.err)
-		}
-		if newest.status == statusGone {
-			return lockError("unlock", name, ErrNotHeld)
-		}
-		dropped := c.store.do(ctx, verbDrop, key, newest.receipt.text, numbers(' ', newest.drops))
-		if dropped.err != nil || dropped.status == statusOK || dropped.unsure {
-			return lockError("unlock", name, dropped.err)
-		}
-	}
-}
-
-// namedGrants finds a client's own grants by an owner from WithOwner, so that a release without a
-// Hold stops their renewal even when Redis cannot be reached.
-type namedGrants struct {
-	mu     sync.Mutex // guards grants; taken before a grant's
-	grants map[ownedName][]*grant
-}
-
-type ownedName struct {
-	name  string
-	owner Owner
-}
-
-func (n *namedGrants) add(g *grant) {
-	if !g.named {
-		return
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.grants == nil {
-		n.grants = map[ownedName][]*grant{}
-	}
-	key := ownedName{g.name, g.owner}
-	n.grants[key] = append(n.grants[key], g)
-}
-
-func (n *namedGrants) remove(g *grant) {
-	if !g.named {
-		return
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	key := ownedName{g.name, g.owner}
-	if left := slices.DeleteFunc(n.grants[key], func(other *grant) bool { return other == g }); len(left) > 0 {
-		n.grants[key] = left
-	} else {
-		delete(n.grants, key)
-	}
-}
-
-// newest returns the top level of the owner's newest grant that is not lost, or nil.
-func (n *namedGrants) newest(name string, owner Owner) *Hold {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, g := range slices.Backward(n.grants[ownedName{name, owner}]) {
-		g.mu.Lock()
-		top, state := g.top, g.state
-		for top != nil && !top.counted {
-			top = top.below // a re-entry that is still on its way
-		}
-		g.mu.Unlock()
-		if top != nil && state != lost {
-			return top
-		}
-	}
-	return nil
 }

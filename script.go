@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"context"
 	"embed"
-	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -118,108 +115,4 @@ func newScriptCall(ops []*op, fenceKey string, withSource, wakeRedisson bool) *s
 		rest = rest[len(run):]
 	}
 	return &scriptCall{redis.NewStringSliceCmd(context.Background(), args...), ops}
-}
-
-// A status is the first word of the script's answer to an op.
-type status string
-
-const (
-	statusOK      status = "ok"
-	statusGone    status = "gone"
-	statusGranted status = "granted"
-	statusKept    status = "kept"
-	statusWaiting status = "waiting"
-	statusBusy    status = "busy"
-	statusAgain   status = "again"
-	statusUpgrade status = "upgrade"
-	statusForeign status = "foreign"
-	statusFound   status = "found"
-	statusEntries status = "entries"
-	statusError   status = "error"
-)
-
-// A reply is the script's answer to one op.
-type reply struct {
-	status  status
-	ttl     time.Duration // granted, kept, foreign: the lease left; waiting: how long to sleep
-	count   int           // granted, kept: the owner's hold count
-	drops   int64         // kept, found
-	receipt receipt       // granted, found
-	entries words         // entries
-}
-
-// A receipt names one grant. Redis renews and releases only for the very same text.
-type receipt struct {
-	text  string
-	fence int64
-	lease time.Duration
-	limit int
-}
-
-// words is the unread rest of an answer.
-type words string
-
-func (w *words) next() string {
-	word, rest, _ := strings.Cut(string(*w), " ")
-	*w = words(rest)
-	return word
-}
-
-func (w *words) number() int64 {
-	n, _ := strconv.ParseInt(w.next(), 10, 64) // the script writes nothing else here
-	return n
-}
-
-func (w *words) millis() time.Duration { return time.Duration(w.number()) * time.Millisecond }
-
-func (w words) receipt() receipt {
-	text := string(w)
-	w.next() // the format version
-	w.next() // the id
-	return receipt{text: text, fence: w.number(), lease: w.millis(), limit: int(w.number())}
-}
-
-func parseReply(text string) (reply, error) {
-	w := words(text)
-	r := reply{status: status(w.next())}
-	switch r.status {
-	case "1": // a bare receipt
-		r.status, r.count, r.receipt = statusGranted, 1, words(text).receipt()
-		r.ttl = r.receipt.lease
-	case statusGranted:
-		r.ttl, r.count = w.millis(), int(w.number())
-		r.receipt = w.receipt()
-	case statusKept:
-		r.ttl, r.count, r.drops = w.millis(), int(w.number()), w.number()
-	case statusWaiting:
-		r.ttl = w.millis()
-	case statusFound:
-		r.drops = w.number()
-		r.receipt = w.receipt()
-	case statusEntries:
-		r.entries = w
-	case statusForeign:
-		r.ttl = w.millis()
-		return r, foreignKeyError(w.next(), r.ttl)
-	case statusError:
-		if strings.Contains(string(w), "NOREPLICAS") {
-			return r, fmt.Errorf("%w: %s", ErrNotReplicated, w)
-		}
-		return r, errors.New(string(w))
-	case statusOK, statusGone, statusBusy, statusAgain, statusUpgrade:
-	default:
-		return r, fmt.Errorf("unexpected answer from Redis: %q", text)
-	}
-	return r, nil
-}
-
-// foreignKeyError returns nil if a key that this library did not make looks like another's lock.
-func foreignKeyError(kind string, ttl time.Duration) error {
-	switch {
-	case ttl < 0:
-		return fmt.Errorf("the key holds a %s with no TTL, so it is not a lock", kind)
-	case kind != "string" && kind != "hash":
-		return fmt.Errorf("the key holds a %s, so it is not a lock", kind)
-	}
-	return nil
 }
