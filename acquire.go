@@ -41,7 +41,6 @@ func (c *Client) newRequest(ctx context.Context, opts []LockOption) (request, er
 
 // waitLimit returns a channel that delivers when MaxWait has passed.
 func (r *request) waitLimit() (expired <-chan time.Time, stop func() bool) {
-	r.waited = true
 	if r.maxWait == forever {
 		return nil, func() bool { return false }
 	}
@@ -90,7 +89,7 @@ func (r *request) take(ctx context.Context, name string) (*Hold, error) {
 	defer c.crew.Leave()
 	g := r.newGrant(name)
 	heard := c.inbox.heard.Load()
-	o := r.acquireOp(g, wait)
+	o := r.acquireOp(g, wait, g.born)
 	c.store.start(o)
 	result := c.store.await(ctx, o, r.answerLimit(g.born), c.crew.Stopping())
 
@@ -131,14 +130,14 @@ func newID(prefix string) string {
 
 // acquireOp returns the acquisition's next request. Until the grant is made, only the acquiring
 // goroutine uses g.seq.
-func (r *request) acquireOp(g *grant, wait bool) *op {
+func (r *request) acquireOp(g *grant, wait bool, now time.Time) *op {
 	c := r.client
 	g.seq++
 	parameters := c.usualParameters
 	if g.seq > 1 || !wait || r.terms != c.defaults.terms {
 		parameters = r.acquireParameters(g.seq, wait)
 	}
-	o := c.store.newOp(verbAcquire, g.key, g.id, parameters)
+	o := c.store.newOp(verbAcquire, g.key, g.id, parameters, now)
 	o.owner, o.straggler = ownerField(g.owner), g
 	return o
 }
@@ -152,7 +151,7 @@ func refusal(result outcome) error {
 		return ErrUpgrade
 	case result.status != statusGranted:
 		return ErrBusy
-	case !time.Now().Before(safeUntil(result.sent, result.ttl)):
+	case time.Until(safeUntil(result.sent, result.ttl)) <= 0:
 		return errLateGrant
 	}
 	return nil

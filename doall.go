@@ -126,7 +126,7 @@ func (m *multiLock) takeFree(names []string) (taken int, err error) {
 	grants, ops := make([]*grant, len(names)), make([]*op, len(names))
 	for i, name := range names {
 		grants[i] = m.newGrant(name)
-		ops[i] = m.acquireOp(grants[i], false)
+		ops[i] = m.acquireOp(grants[i], false, grants[i].born)
 	}
 	c.store.start(ops...)
 

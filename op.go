@@ -42,21 +42,26 @@ type op struct {
 	askAt      string
 	failures   int
 
-	// The outcome, to be read once the op has finished.
-	sent       time.Time // when the attempt that was answered began
-	unsure     bool      // an attempt may have run without our hearing of it
-	replicated bool      // the server has replicas, so its grants need their confirmation
-	reply      reply
-	err        error
+	outcome // to be read once the op has finished
 
-	done  chan struct{}
-	timer *time.Timer // await's; kept with the op so that both are reused
+	wake  chan struct{} // has room for a signal from finish and one from timer
+	timer *time.Timer   // await's; kept with the op so that both are reused
 
 	mu       sync.Mutex // guards the fields below
-	node     *node      // where the op was last sent; nil until then
+	boarded  *node      // where the op was last sent; nil until then
 	finished bool
 	interest interest
 	setback  error // why the last attempt did not finish the op
+}
+
+// An outcome is what became of an op.
+type outcome struct {
+	reply
+	err        error
+	sent       time.Time // when the attempt that was answered began
+	unsure     bool      // an attempt may have run without our hearing of it
+	replicated bool      // the server has replicas, so its grants need their confirmation
+	node       *node     // nil if the op was never sent
 }
 
 // interest is how much the caller still cares for an op's outcome.
@@ -97,7 +102,7 @@ func (o *op) board(n *node) bool {
 	if o.interest == withdrawn {
 		return false
 	}
-	o.node = n
+	o.boarded = n
 	return true
 }
 
@@ -105,7 +110,7 @@ func (o *op) board(n *node) bool {
 func (o *op) progress() (n *node, finished bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.node, o.finished
+	return o.boarded, o.finished
 }
 
 // setBack notes why the op must be sent again, and returns who still cares.
@@ -116,33 +121,31 @@ func (o *op) setBack(cause error) interest {
 	return o.interest
 }
 
-// leave ends the caller's wait for the reason why, and returns what the caller can know. It returns
-// false if it is too late because the op has finished.
-func (o *op) leave(why error) (outcome, bool) {
+// leave ends the caller's wait for the reason why, unless the op has just finished.
+func (o *op) leave(why error) outcome {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.finished {
-		return outcome{}, false
+		return o.outcome
 	}
 	o.interest = withdrawn
 	if o.frees() || o.verb == verbKeep {
 		o.interest = unwatched
 	}
-	return outcome{err: withLastFailure(why, o.setback), unsure: o.node != nil, node: o.node}, true
+	return outcome{err: withLastFailure(why, o.setback), unsure: o.boarded != nil, node: o.boarded}
 }
 
 // finish delivers the outcome. The store must not touch the op afterwards.
 func (o *op) finish(err error) {
-	o.err = err
 	o.mu.Lock()
-	o.finished = true
+	o.err, o.node, o.finished = err, o.boarded, true
 	interest, then, straggler, sent := o.interest, o.then, o.straggler, o.node != nil
 	o.mu.Unlock()
 	switch {
 	case then != nil:
 		then(o)
 	case interest == awaited:
-		o.done <- struct{}{}
+		o.wake <- struct{}{}
 	case straggler != nil && sent:
 		straggler.straggled()
 	}

@@ -56,6 +56,7 @@ func (r *request) takeTurn(ctx context.Context, h *Hold) error {
 		return err
 	}
 
+	r.waited = true
 	expired, stop := r.waitLimit()
 	defer stop()
 	err = errLevelEnded
@@ -151,7 +152,7 @@ func (g *grant) countOp() (_ *op, drops int64) {
 }
 
 func (g *grant) countOpLocked() *op {
-	return g.client.store.newOp(verbKeep, g.key, g.receipt.text, g.keepParametersLocked(0))
+	return g.client.store.newOp(verbKeep, g.key, g.receipt.text, g.keepParametersLocked(0), time.Now())
 }
 
 // awaitCounted waits until Redis has counted the re-entry h. o and drops come from countOp, and o

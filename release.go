@@ -38,9 +38,6 @@ type release struct {
 func (h *Hold) beginRelease(last verb) release {
 	g := h.grant
 	r := h.takeOff(last)
-	if r.op != nil {
-		r.began = time.Now()
-	}
 	if r.last {
 		g.client.watchdog.remove(g)
 		g.client.named.remove(g)
@@ -70,22 +67,23 @@ func (h *Hold) takeOff(last verb) release {
 	case r.last:
 		g.state = released
 	case !g.local():
-		r.op = g.countOpLocked()
+		r.began, r.op = time.Now(), g.countOpLocked()
 	}
 	if r.last {
-		r.op = g.freeOp(last) // a lost lock may still be in Redis, with others waiting
+		r.began = time.Now()
+		r.op = g.freeOp(last, r.began) // a lost lock may still be in Redis, with others waiting
 	}
 	return r
 }
 
 // freeOp returns a release or a cancel. It is tried for as long as the lock might outlast it, up to
 // a minute, even when its caller has stopped waiting.
-func (g *grant) freeOp(v verb) *op {
+func (g *grant) freeOp(v verb, now time.Time) *op {
 	subject := g.id
 	if v == verbRelease {
 		subject = g.receipt.text
 	}
-	o := g.client.store.newOp(v, g.key, subject, "")
+	o := g.client.store.newOp(v, g.key, subject, "", now)
 	o.retryUntil = o.retryUntil.Add(min(max(g.receipt.lease, g.client.config.lease), time.Minute))
 	return o
 }

@@ -42,7 +42,7 @@ type store struct {
 
 func newStore(rdb redis.UniversalClient, config *config, crew *batch.Crew, report func(...func())) (*store, error) {
 	s := &store{config: config, crew: crew, report: report}
-	s.ops.New = func() any { return &op{done: make(chan struct{}, 1)} }
+	s.ops.New = func() any { return &op{wake: make(chan struct{}, 2)} }
 	switch rdb := rdb.(type) {
 	case *redis.Ring, *redis.MultiDBClient:
 		return nil, fmt.Errorf("%T moves keys between servers, which would let two callers hold one lock", rdb)
@@ -60,10 +60,10 @@ func newStore(rdb redis.UniversalClient, config *config, crew *batch.Crew, repor
 func (s *store) log() *slog.Logger { return s.config.log() }
 
 // newOp returns an op for a caller to start and then await.
-func (s *store) newOp(v verb, key, subject, parameters string) *op {
+func (s *store) newOp(v verb, key, subject, parameters string, now time.Time) *op {
 	o, _ := s.ops.Get().(*op)
 	o.verb, o.key, o.subject, o.parameters = v, key, subject, parameters
-	o.retryUntil = time.Now().Add(callTimeout)
+	o.retryUntil = now.Add(callTimeout)
 	return o
 }
 
@@ -76,51 +76,43 @@ func (s *store) start(ops ...*op) {
 	s.single.add(ops)
 }
 
-// An outcome is what became of an op.
-type outcome struct {
-	reply
-	err        error
-	sent       time.Time
-	unsure     bool
-	replicated bool
-	node       *node // nil if the op was never sent
-}
-
 // await returns a started op's outcome, or an error once ctx ends, stop is closed or limit passes.
 // The caller must not use the op again.
 func (s *store) await(ctx context.Context, o *op, limit time.Time, stop <-chan struct{}) outcome {
-	if o.timer == nil {
-		o.timer = time.NewTimer(time.Until(limit))
+	// The timer signals on o.wake, since a channel of its own would make the select much dearer.
+	if wake := o.wake; o.timer == nil {
+		o.timer = time.AfterFunc(time.Until(limit), func() { wake <- struct{}{} })
 	} else {
 		o.timer.Reset(time.Until(limit))
 	}
 	var interrupted error
-	select {
-	case <-o.done:
-	case <-o.timer.C:
-		interrupted = errNoAnswer
-	case <-ctx.Done():
-		interrupted = contextError(ctx)
-	case <-stop:
-		interrupted = ErrClosed
-	}
-	o.timer.Stop()
-	if interrupted != nil {
-		if result, left := o.leave(interrupted); left {
-			return result
+	if done := ctx.Done(); done == nil && stop == nil {
+		<-o.wake
+	} else {
+		select {
+		case <-o.wake:
+		case <-done:
+			interrupted = contextError(ctx)
+		case <-stop:
+			interrupted = ErrClosed
 		}
-		<-o.done
+	}
+	if !o.timer.Stop() && interrupted == nil {
+		interrupted = errNoAnswer
+	}
+	if interrupted != nil {
+		return o.leave(interrupted)
 	}
 
-	result := outcome{o.reply, o.err, o.sent, o.unsure, o.replicated, o.node}
-	*o = op{done: o.done, timer: o.timer}
+	result := o.outcome
+	*o = op{wake: o.wake, timer: o.timer}
 	s.ops.Put(o)
 	return result
 }
 
 // do runs one op to its end.
 func (s *store) do(ctx context.Context, v verb, key, subject, parameters string) outcome {
-	o := s.newOp(v, key, subject, parameters)
+	o := s.newOp(v, key, subject, parameters, time.Now())
 	limit := o.retryUntil
 	s.start(o)
 	return s.await(ctx, o, limit, nil)

@@ -33,13 +33,13 @@ func (g *grant) withdrawOp(result outcome) *op {
 	if !result.unsure && result.status != statusGranted {
 		return nil
 	}
-	return g.freeOp(verbCancel)
+	return g.freeOp(verbCancel, time.Now())
 }
 
 // cancel ends an acquisition and removes its place or its grant. It waits for that up to wait.
 func (g *grant) cancel(wait time.Duration) error {
 	g.abandon()
-	s, o := g.client.store, g.freeOp(verbCancel)
+	s, o := g.client.store, g.freeOp(verbCancel, time.Now())
 	s.start(o)
 	return s.await(context.Background(), o, time.Now().Add(wait), nil).err
 }
@@ -65,7 +65,7 @@ func (g *grant) straggled() {
 	over := g.state == abandoned || (g.state != acquiring && g.depth == 0)
 	g.mu.Unlock()
 	if over {
-		o := g.freeOp(verbCancel)
+		o := g.freeOp(verbCancel, time.Now())
 		o.interest = unwatched
 		g.client.store.start(o)
 	}

@@ -25,7 +25,7 @@ const (
 // The waiter knows when it last asked, so it knows how long such a grant is safe without another
 // round trip. If the message is lost, the next renewal of the place finds the grant.
 type waiter struct {
-	*request
+	request
 	grant   *grant
 	notices chan notice
 
@@ -38,7 +38,8 @@ type waiter struct {
 // the first request. On an error the line has been left.
 func (r *request) standInLine(ctx context.Context, g *grant, first outcome, heard uint64) (outcome, error) {
 	c := r.client
-	w := &waiter{request: r, grant: g, asked: g.born, last: first, node: first.node}
+	r.waited = true
+	w := waiter{request: *r, grant: g, asked: g.born, last: first, node: first.node}
 	w.notices = c.inbox.expect(g.id, heard)
 	defer c.inbox.forget(g.id)
 
@@ -89,7 +90,7 @@ func (w *waiter) ask(ctx context.Context) (final bool, err error) {
 	if w.maxWait != forever && w.asked.Sub(w.began) >= w.maxWait {
 		return true, errWaitOver
 	}
-	o := w.acquireOp(w.grant, true)
+	o := w.acquireOp(w.grant, true, w.asked)
 	c.store.start(o)
 	result := c.store.await(ctx, o, w.answerLimit(w.asked), c.crew.Stopping())
 	if result.err != nil && (ctx.Err() != nil || c.crew.Stopped()) {

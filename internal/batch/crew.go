@@ -2,6 +2,7 @@
 package batch
 
 import (
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -9,7 +10,7 @@ import (
 
 // A Crew counts work in progress, so that its owner can wait for it to end.
 type Crew struct {
-	stopping chan struct{}
+	stopping [16]chan struct{} // several, because every select on a channel takes its lock
 	stopped  atomic.Bool
 	working  atomic.Int64
 	awaited  atomic.Bool // Wait has been called; until then Leave needs no mutex
@@ -19,7 +20,13 @@ type Crew struct {
 }
 
 // NewCrew returns a Crew with no work.
-func NewCrew() *Crew { return &Crew{stopping: make(chan struct{})} }
+func NewCrew() *Crew {
+	c := &Crew{}
+	for i := range c.stopping {
+		c.stopping[i] = make(chan struct{})
+	}
+	return c
+}
 
 // Enter counts one piece of work until Leave. Unlike sync.WaitGroup.Add, it may be called at any
 // time, during Wait too.
@@ -50,12 +57,16 @@ func (c *Crew) Go(f func()) {
 // Stop tells idle workers to end. Lanes still serve what is added to them afterwards.
 func (c *Crew) Stop() {
 	if c.stopped.CompareAndSwap(false, true) {
-		close(c.stopping)
+		for _, stopping := range c.stopping {
+			close(stopping)
+		}
 	}
 }
 
 // Stopping returns a channel that Stop closes.
-func (c *Crew) Stopping() <-chan struct{} { return c.stopping }
+func (c *Crew) Stopping() <-chan struct{} {
+	return c.stopping[rand.N(len(c.stopping))] //nolint:gosec // not a secret
+}
 
 // Stopped reports whether Stop has been called.
 func (c *Crew) Stopped() bool { return c.stopped.Load() }
