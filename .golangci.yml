@@ -18,6 +18,9 @@ linters:
     - unparam
     - usetesting
   settings:
+    errcheck:
+      exclude-functions:
+        - (*github.com/reentrant/reentrant.Client).Close # always nil
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -100,7 +100,7 @@ func (n *node) readInfo(f *flight) bool {
 // landUnconfirmed deals with an answered op that the replicas may lack, and returns an op to send
 // again, if any.
 func landUnconfirmed(o *op, err, unconfirmed error) (again *op) {
-	switch granted := o.grants() && (o.reply.status == statusGranted || o.reply.status == statusKept); {
+	switch granted := o.grants() && (o.status == statusGranted || o.status == statusKept); {
 	case o.frees():
 		// The caller is done, but a failover would bring the lock back for the rest of its lease.
 		again = &op{

@@ -145,7 +145,7 @@ func (n *node) land(f *flight) {
 			o.sent, o.replicated = f.sent, replicated
 			o.reply, err = parseReply(answers[i])
 			switch {
-			case o.reply.status == statusAgain:
+			case o.status == statusAgain:
 				o.alone, o.askAt = false, ""
 				unsettled = append(unsettled, o)
 			case unconfirmed == nil:

@@ -65,7 +65,7 @@ func TestAPrimaryThatDiesEarlyGrantedNothing(t *testing.T) {
 	c := r.client()
 	_, first := r.lock(r.ctx, c, "hand-off")
 	waiter := r.queue(reentrant.WithOwner(r.ctx, "waiter"), c, c, "hand-off", reentrant.MaxWait(5*time.Second))
-	r.awaitSubscribers(1)
+	r.awaitSubscriber()
 
 	link.BlackHole()
 	r.ok(first.Unlock())
@@ -75,7 +75,7 @@ func TestAPrimaryThatDiesEarlyGrantedNothing(t *testing.T) {
 	r.server.Kill()
 	r.says(receive(r, waiter).err, "")
 
-	r.ok(replica.rdb.SlaveOf(r.ctx, "no", "one").Err())
+	r.ok(replica.rdb.ReplicaOf(r.ctx, "no", "one").Err())
 	r.ok(try(r.ctx, replica.client(), "direct"))
 }
 
@@ -89,7 +89,7 @@ func TestAVanishedReplicaIsExpectedForAWhile(t *testing.T) {
 
 	// As in a planned failover: the other replica still confirms what the promoted one will lack.
 	began := time.Now()
-	r.ok(promoted.Client(t).SlaveOf(r.ctx, "no", "one").Err())
+	r.ok(promoted.Client(t).ReplicaOf(r.ctx, "no", "one").Err())
 	r.is(try(r.ctx, c, "a"), reentrant.ErrNotReplicated)
 	redistest.Eventually(r, "locking works again", func() bool { return try(r.ctx, c, "a") == nil })
 	equal(r, "it was expected for 5 s", time.Since(began) >= 5*time.Second, true)

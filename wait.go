@@ -1,6 +1,7 @@
 package reentrant
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -94,7 +95,7 @@ func (w *waiter) ask(ctx context.Context) (final bool, err error) {
 	c.store.start(o)
 	result := c.store.await(ctx, o, w.answerLimit(w.asked), c.crew.Stopping())
 	if result.err != nil && (ctx.Err() != nil || c.crew.Stopped()) {
-		return false, nil // await's loop reports which, beside the last real failure
+		return true, cmp.Or(contextError(ctx), ErrClosed) // w.last keeps the last real failure
 	}
 	w.last = result
 	if result.node != nil {

@@ -13,10 +13,10 @@ import (
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
-func (r *rig) awaitSubscribers(n int) {
+func (r *rig) awaitSubscriber() {
 	r.Helper()
-	redistest.Eventually(r, "the clients have subscribed", func() bool {
-		return len(r.rdb.PubSubChannels(r.ctx, "reentrant:*").Val()) == n
+	redistest.Eventually(r, "the client has subscribed", func() bool {
+		return len(r.rdb.PubSubChannels(r.ctx, "reentrant:*").Val()) == 1
 	})
 }
 
@@ -182,7 +182,7 @@ func TestAStaleHandOffMessageGrantsNothing(t *testing.T) {
 		r.awaitLine(c, "a", 1)
 
 		subscription.Release()
-		r.awaitSubscribers(1)
+		r.awaitSubscriber()
 		r.ok(r.rdb.Publish(r.ctx, message.Channel, message.Payload).Err())
 		for range 2 {
 			next := proxy.LoseReply("acquire")
@@ -208,9 +208,9 @@ func TestWaitersGetTheLockWhateverTheSubscriptionDoes(t *testing.T) {
 		trap := proxy.HoldRequest("subscribe")
 		handOver(func() { receive(r, trap.Sprung) })
 		trap.Release()
-		r.awaitSubscribers(1)
+		r.awaitSubscriber()
 		handOver(proxy.KillConnections)
-		r.awaitSubscribers(1)
+		r.awaitSubscriber()
 
 		again := proxy.LoseReply("subscribe")
 		handOver(proxy.Deafen)
@@ -226,7 +226,7 @@ func TestOneSubscriptionServesAllNames(t *testing.T) {
 			r.lock(r.ctx, holder, fmt.Sprint(i))
 			r.queue(r.ctx, c, holder, fmt.Sprint(i))
 		}
-		r.awaitSubscribers(1)
+		r.awaitSubscriber()
 		channel := r.rdb.PubSubChannels(r.ctx, "*").Val()[0]
 		equal(r, "subscribers", r.rdb.PubSubNumSub(r.ctx, channel).Val()[channel], 1)
 	})

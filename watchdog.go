@@ -136,8 +136,8 @@ func (g *grant) renewed(o *op) {
 	if g.keptLocked(o.reply, 0); g.state != held {
 		return
 	}
-	g.extendLocked(o.sent, o.reply.ttl)
-	g.capped = g.capped || o.reply.ttl < g.receipt.lease
+	g.extendLocked(o.sent, o.ttl)
+	g.capped = g.capped || o.ttl < g.receipt.lease
 	g.client.reportRenewal(g, nil)
 	if g.heapIndex > 0 {
 		g.wake = g.nextWakeLocked()
