@@ -30,14 +30,16 @@ func TestBrokenLocksAreCaught(t *testing.T) {
 			want:     []history.Breach{history.Conflict},
 		},
 		"a ctx outlives its lease": {
-			mutation: &mutation{"*.go", `func safeUntil\(.*\{`, "return time.Now().Add(time.Hour)"},
+			mutation: &mutation{"*.go", `func safeUntil\(.*\{`, "${0} return time.Now().Add(time.Hour);"},
 			inject:   (*run).blackHole,
 			want:     []history.Breach{history.Conflict},
 		},
 		"fences stand still": {
-			mutation: &mutation{"lua/*.lua", `function nextFence\(.*\)`, "do return '1' end"},
-			inject:   (*run).stopHolder,
-			want:     []history.Breach{history.FenceOrder, history.LostUpdate},
+			// The real function still runs, for whatever else it does.
+			mutation: &mutation{"lua/*.lua", `local function nextFence\(`,
+				"local realFence; local function nextFence(...) realFence(...); return '1' end; function realFence("},
+			inject: (*run).stopHolder,
+			want:   []history.Breach{history.FenceOrder, history.LostUpdate},
 		},
 	} {
 		runBeside(t, &runs, name, func(t *testing.T) {

@@ -13,11 +13,11 @@ import (
 	"testing"
 )
 
-// A mutation puts code at the start of one of the library's functions.
+// A mutation rewrites the first line of one of the library's functions.
 type mutation struct {
 	files   string // a glob, from the repository's root
-	opening string // a regular expression for the function's first line
-	code    string
+	opening string // a regular expression
+	becomes string // may refer to its groups
 }
 
 // buildWorker returns the path of a worker binary, with the race detector if the test has it.
@@ -50,7 +50,7 @@ func (m *mutation) overlay(t *testing.T) string {
 		source, err := os.ReadFile(path) //nolint:gosec // the library's source
 		must(t, err)
 		if opening.Match(source) {
-			replace[path] = writeTemp(t, opening.ReplaceAll(source, []byte("${0}\n"+m.code)))
+			replace[path] = writeTemp(t, opening.ReplaceAll(source, []byte(m.becomes)))
 		}
 	}
 	if len(replace) != 1 {

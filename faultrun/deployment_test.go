@@ -53,7 +53,7 @@ func (s shard) nodes() []node { return append([]node{s.primary}, s.replicas...) 
 
 func nodesOf(t *testing.T, servers []*redistest.Server) (nodes []node) {
 	for _, s := range servers {
-		nodes = append(nodes, node{s, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: s.Addr, DialerRetries: 1}))})
+		nodes = append(nodes, node{s, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: s.Addr, MaxRetries: -1, DialerRetries: 1}))})
 	}
 	return nodes
 }

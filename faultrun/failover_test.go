@@ -60,12 +60,17 @@ func (r *run) awaitPromotion(f *failover) {
 	f.writable = history.Now()
 }
 
-// replacePrimary brings a killed primary back, once no client can be sent to it any more.
-func (r *run) replacePrimary(f *failover) {
+// contest is for just after a promotion. The victim asks whichever server it takes for the primary,
+// and the rival asks once all agree on the new one.
+func (r *run) contest(f *failover, at target) {
 	r.t.Helper()
-	r.awaitPromotion(f)
+	first := r.ask(at.victim, at.group.spare(), worker.DefaultLease)
+	first.awaitLook(0)
 	r.await("all agree on the new primary", func() bool { return r.agreed(shard{primary: f.promoted}) })
-	r.restartEmpty(f.old.primary)
+	second := r.queue(at.rival, at.group.spare())
+	first.awaitLook(history.Now())
+	first.release()
+	second.release()
 }
 
 // endFailover completes the record of the failover that the run has just recovered from, if any.
@@ -95,21 +100,20 @@ func (r *run) planFailover(at target) {
 
 	at.victim.kill()
 	r.start(at.victim)
-	newcomer := r.ask(at.victim, at.group.spare(), worker.DefaultLease)
-	newcomer.awaitLook(0)
-	rival := r.queue(at.rival, at.group.spare())
-	newcomer.awaitLook(history.Now())
-	newcomer.release()
-	rival.release()
-
+	r.contest(f, at)
 	r.await("the old primary steps down", func() bool { return !r.takesWrites(f.old.primary, at.group) })
 	at.bystander.eachProxy((*faultproxy.Proxy).Heal)
 }
 
+// killPrimary brings the primary back from a snapshot at the worst moment: it has been replaced, but
+// the Sentinels still send clients to it.
 func (r *run) killPrimary(at target) {
 	f := r.beginFailover(at.group)
+	must(r.t, f.old.primary.rdb.Save(r.t.Context()).Err())
 	f.old.primary.Kill()
-	r.replacePrimary(f)
+	r.awaitPromotion(f)
+	must(r.t, f.old.primary.Restart())
+	r.contest(f, at)
 }
 
 // killPrimaryAhead makes the primary's last writes die with it, which on loopback they seldom would.
@@ -128,7 +132,8 @@ func (r *run) killPrimaryAhead(at target) {
 	f.old.primary.Kill()
 	signalReplicas(syscall.SIGCONT)
 
-	r.replacePrimary(f)
+	r.awaitPromotion(f)
+	r.restartEmpty(f.old.primary)
 	doomed.displace(at.rival, at.group.spare())
 	doomed.release()
 }
