@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -115,9 +116,18 @@ func (f fleet) weWaitForTheirRelease(t *testing.T, key string) {
 	must(t, f.theirs.tryLock(key))
 	before := f.scriptCalls(t, key)
 	result := make(chan error, 1)
-	go func() { result <- f.ours.Do(t.Context(), key, doNothing, reentrant.MaxWait(redistest.Patience)) }()
+	var releasing atomic.Bool
+	go func() {
+		result <- f.ours.Do(t.Context(), key, func(context.Context) error {
+			if !releasing.Load() {
+				return errors.New("we got in before their release")
+			}
+			return nil
+		}, reentrant.MaxWait(redistest.Patience))
+	}()
 	// Behind a foreign lock there is no line to look at.
 	redistest.Eventually(t, "we have asked again", func() bool { return f.scriptCalls(t, key) >= before+2 })
+	releasing.Store(true)
 	must(t, f.theirs.unlock(key))
 	must(t, <-result)
 }
@@ -170,13 +180,12 @@ func (f fleet) ourLateReleaseLeavesTheirLock(t *testing.T, key string) {
 
 func (f fleet) theyWaitForOurRelease(t *testing.T, key string) {
 	_, hold := f.lock(t.Context(), t, key)
-	must(t, f.theirs.lock(key, func() { must(t, hold.Unlock()) }))
-	must(t, f.theirs.unlock(key))
+	f.theyWait(t, key, func() { must(t, hold.Unlock()) })
 }
 
 func (f fleet) theyWaitForOurWholeLine(t *testing.T, key string) {
 	_, first := f.lock(t.Context(), t, key)
-	must(t, f.theirs.lock(key, func() {
+	f.theyWait(t, key, func() {
 		second := make(chan error, 1)
 		go func() { second <- f.ours.Do(t.Context(), key, doNothing, reentrant.MaxWait(redistest.Patience)) }()
 		redistest.Eventually(t, "our second caller is in line", func() bool {
@@ -185,7 +194,19 @@ func (f fleet) theyWaitForOurWholeLine(t *testing.T, key string) {
 		})
 		must(t, first.Unlock())
 		must(t, <-second) // it came after them, and would time out had they gone first
+	})
+}
+
+// theyWait checks that the peer waits for key, and gets it once release has run.
+func (f fleet) theyWait(t *testing.T, key string, release func()) {
+	var waited bool
+	must(t, f.theirs.lock(key, func() {
+		waited = true
+		release()
 	}))
+	if !waited {
+		t.Error("they got in without waiting")
+	}
 	must(t, f.theirs.unlock(key))
 }
 
