@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/reentrant/reentrant"
+)
+
+// The codes from 64 to 75 are those of sysexits.h, and the higher ones a shell's.
+const (
+	exitFailure     = 1
+	exitUsage       = 64
+	exitUnavailable = 69
+	exitLost        = 74
+	exitBusy        = 75
+	exitCannotRun   = 126
+	exitNotFound    = 127
+	exitSignalBase  = 128
+)
+
+// A failure is an error of the command's own, and the exit code that reports it.
+type failure struct {
+	code int
+	error
+}
+
+// An ending is how a job ended, or the signal that came before it began. It is passed on without a
+// message.
+type ending struct {
+	code   int
+	signal syscall.Signal // 0 if the job exited by itself
+}
+
+func (e ending) Error() string { return fmt.Sprintf("exit status %d", e.code) }
+
+func endedBy(sig syscall.Signal) ending { return ending{exitSignalBase + int(sig), sig} }
+
+func usageError(err error) error { return failure{exitUsage, err} }
+
+// startError gives the code for a job that could not be started.
+func startError(err error) error {
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return failure{exitNotFound, err}
+	}
+	return failure{exitCannotRun, err}
+}
+
+// redisError gives the code for an error from the library or from Redis.
+func redisError(err error) error {
+	switch _, moved := redis.IsMovedError(err); {
+	case errors.Is(err, reentrant.ErrLost):
+		return failure{exitLost, err}
+	case errors.Is(err, reentrant.ErrBusy):
+		return failure{exitBusy, err}
+	case errors.Is(err, reentrant.ErrUpgrade):
+		return usageError(err)
+	case moved, redis.HasErrorPrefix(err, "CROSSSLOT"):
+		return usageError(fmt.Errorf("%w: the server is part of a Cluster, so its URL needs ?addr=HOST:PORT", err))
+	}
+	return failure{exitUnavailable, err}
+}
+
+// checkRequest returns a usage error if the name or an option is outside the library's limits. The
+// library checks those before it looks at ctx, so a call that is already cancelled does only that.
+func checkRequest(locks *reentrant.Client, name string, opts ...reentrant.LockOption) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	if _, _, err := locks.Lock(ctx, name, opts...); !errors.Is(err, context.Canceled) {
+		return usageError(err)
+	}
+	return nil
+}
+
+func exit(err error) {
+	var end ending
+	own := failure{code: exitFailure}
+	switch {
+	case err == nil:
+	case errors.As(err, &end):
+		if end.signal == syscall.SIGINT {
+			dieOfInterrupt()
+		}
+		os.Exit(end.code)
+	default:
+		errors.As(err, &own)
+		say("%v", err)
+		os.Exit(own.code)
+	}
+}
+
+// say writes one line to standard error.
+func say(format string, args ...any) {
+	const speaker = "reentrant: " // the library's errors begin with it already
+	message := strings.TrimPrefix(fmt.Sprintf(format, args...), speaker)
+	fmt.Fprintln(os.Stderr, speaker+escapeControls(message))
+}

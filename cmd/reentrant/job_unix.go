@@ -1,0 +1,95 @@
+//go:build linux || darwin
+
+package main
+
+import (
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A job is the user's command while it runs.
+//
+// It stays in this process's group. A group of its own would be easier to signal, but only one group
+// can have the terminal: either the job could not read it, or a pager beside it could not and Ctrl-C
+// would miss the script that called us.
+type job struct {
+	pid    int
+	family family
+	end    *ending // nil while it runs
+
+	// This process stops only after the job has, since a stopped process renews nothing.
+	stopped, askedToStop bool
+}
+
+// runJob returns once it is safe to release the lock. The error is an ending if cmd was started.
+func runJob(cmd *exec.Cmd, signals chan os.Signal, lost <-chan struct{}, grace time.Duration) error {
+	children := make(chan os.Signal, 1)
+	signal.Notify(children, unix.SIGCHLD)
+	signal.Notify(signals, unix.SIGTSTP, unix.SIGCONT)
+	bindToThisProcess(cmd)
+	if err := cmd.Start(); err != nil {
+		return startError(err)
+	}
+
+	j := &job{pid: cmd.Process.Pid}
+	for j.end == nil {
+		select {
+		case <-lost:
+			j.family.end(grace)
+			_ = cmd.Process.Kill() // for where processes cannot be listed, as in a chroot
+			return endedBy(unix.SIGTERM)
+		case sig := <-signals:
+			j.relay(sig.(syscall.Signal))
+		case <-children:
+			j.reap()
+		}
+		if j.stopped && j.askedToStop && j.end == nil {
+			j.askedToStop = false
+			_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
+		}
+	}
+	if j.end.signal != 0 {
+		// A shell that is killed leaves the command that it was running at work.
+		j.family.end(grace)
+	}
+	return *j.end
+}
+
+func (j *job) relay(sig syscall.Signal) {
+	switch {
+	case sig == unix.SIGCONT:
+		j.stopped, j.askedToStop = false, false
+		j.family.signal(sig)
+	case sig == unix.SIGTSTP:
+		j.askedToStop = true
+		if !fromKeyboard(sig) {
+			j.family.signal(sig)
+		}
+	case !fromKeyboard(sig):
+		j.family.update() // while the job's children can still be traced through it
+		_ = unix.Kill(j.pid, sig)
+	}
+}
+
+// reap collects news of the job, and buries the orphans that this process has adopted.
+func (j *job) reap() {
+	for {
+		var status unix.WaitStatus
+		switch pid, _ := unix.Wait4(-1, &status, unix.WNOHANG|unix.WUNTRACED, nil); {
+		case pid <= 0:
+			return
+		case pid != j.pid:
+		case status.Exited():
+			j.end = &ending{code: status.ExitStatus()}
+		case status.Signaled():
+			j.end = new(endedBy(status.Signal()))
+		default:
+			j.stopped = true
+		}
+	}
+}

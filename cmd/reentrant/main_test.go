@@ -1,0 +1,33 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/reentrant/reentrant/internal/redistest"
+)
+
+// TestMain makes the test binary the command when it is called by that name, so that the command
+// runs under the race detector too.
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "reentrant" {
+		main()
+		return
+	}
+	redistest.Main(m)
+}
+
+func equal[T comparable](tb testing.TB, what string, got, want T) {
+	tb.Helper()
+	if got != want {
+		tb.Fatalf("%s: got %#v, want %#v", what, got, want)
+	}
+}
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}

@@ -1,0 +1,152 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/reentrant/reentrant"
+)
+
+const (
+	fenceVariable = "REENTRANT_FENCE"
+
+	// quietWait is how long a wait may take before a user at a terminal is told about it.
+	quietWait = 250 * time.Millisecond
+)
+
+type runCommand struct {
+	Wait    *time.Duration `placeholder:"D" help:"Give up after this long, such as 30s; 0 tries once (default: no limit)."`
+	Lease   *time.Duration `placeholder:"D" help:"How long the lock outlives a holder that died or was cut off (default: 15s)."`
+	MaxHold *time.Duration `placeholder:"D" help:"Lose the lock, and stop the command, this long after the grant."`
+	MinHold time.Duration  `placeholder:"D" help:"Keep others out until this long after the grant, even if the command has ended."`
+	Shared  bool           `xor:"mode" help:"Hold the lock together with other --shared holders."`
+	Limit   *int           `xor:"mode" placeholder:"N" help:"Be one of at most N holders."`
+	Grace   time.Duration  `default:"5s" help:"The time from SIGTERM to SIGKILL when the lock is lost."`
+
+	Name    string   `arg:"" help:"The lock."`
+	Command []string `arg:"" passthrough:"partial" help:"\"--\", then the command and its arguments."`
+}
+
+func (c *runCommand) Validate() error {
+	// Without the "--", an empty $NAME would lock the command's name and run its first argument.
+	if len(c.Command) < 2 || c.Command[0] != "--" {
+		return errors.New("expected NAME -- COMMAND")
+	}
+	if c.Grace < 0 {
+		return fmt.Errorf("--grace must not be negative, got %v", c.Grace)
+	}
+	return nil
+}
+
+func (c *runCommand) Run(s *server) error {
+	if err := checkRequest(s.locks, c.Name, c.options()...); err != nil {
+		return err
+	}
+	outer, err := readOuterHolds()
+	if err != nil {
+		return err
+	}
+	// A mistyped command should neither wait its turn nor use up a --min-hold.
+	program, args := c.Command[1], c.Command[2:]
+	if _, err := exec.LookPath(program); err != nil {
+		return startError(err)
+	}
+
+	signals := catchSignals()
+	hold, err := c.acquireUnlessSignalled(s, outer, signals)
+	if err != nil {
+		return err
+	}
+	job := exec.Command(program, args...) //nolint:gosec,noctx // it is the user's own command, and runJob stops it
+	job.Stdin, job.Stdout, job.Stderr = os.Stdin, os.Stdout, os.Stderr
+	job.Env = append(os.Environ(), fmt.Sprintf("%s=%d", fenceVariable, hold.Fence()), outer.with(s, c.Name, hold))
+	outcome := runJob(job, signals, hold.Context().Done(), c.Grace)
+
+	if err := hold.Unlock(); errors.Is(err, reentrant.ErrLost) {
+		return redisError(err)
+	} else if err != nil {
+		// The job had the lock to its end, so its own exit code stands.
+		say("%v; the lock will be free when its lease ends", err)
+	}
+	return outcome
+}
+
+// mode returns the only options that matter to a re-entry.
+func (c *runCommand) mode() []reentrant.LockOption {
+	switch {
+	case c.Shared:
+		return []reentrant.LockOption{reentrant.Shared()}
+	case c.Limit != nil:
+		return []reentrant.LockOption{reentrant.Limit(*c.Limit)}
+	}
+	return nil
+}
+
+func (c *runCommand) options() []reentrant.LockOption {
+	opts := append(c.mode(), reentrant.MinHold(c.MinHold))
+	if c.Wait != nil {
+		opts = append(opts, reentrant.MaxWait(*c.Wait))
+	}
+	if c.Lease != nil {
+		opts = append(opts, reentrant.Lease(*c.Lease))
+	}
+	if c.MaxHold != nil {
+		opts = append(opts, reentrant.MaxHold(*c.MaxHold))
+	}
+	return opts
+}
+
+// acquireUnlessSignalled leaves the line on a signal. To die of it would hold up those behind.
+func (c *runCommand) acquireUnlessSignalled(s *server, outer outerHolds, signals <-chan os.Signal) (*reentrant.Hold, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	var hold *reentrant.Hold
+	done := make(chan error)
+	go func() {
+		var err error
+		hold, err = c.acquire(ctx, s, outer)
+		done <- err
+	}()
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		defer time.AfterFunc(quietWait, func() { c.announceWait(ctx, s) }).Stop()
+	}
+
+	select {
+	case err := <-done:
+		if err != nil {
+			return nil, redisError(err)
+		}
+		return hold, nil
+	case sig := <-signals:
+		cancel()
+		if <-done == nil {
+			_ = hold.Unlock() // at worst it lasts out its lease
+		}
+		return nil, endedBy(sig.(syscall.Signal))
+	}
+}
+
+func (c *runCommand) acquire(ctx context.Context, s *server, outer outerHolds) (*reentrant.Hold, error) {
+	enclosing, found, err := outer.find(ctx, s, c.Name)
+	if err != nil {
+		return nil, err
+	}
+	if found {
+		return enclosing.reenter(ctx, s, c.Name, c.mode())
+	}
+	_, hold, err := s.locks.Lock(ctx, c.Name, c.options()...)
+	return hold, err
+}
+
+func (c *runCommand) announceWait(ctx context.Context, s *server) {
+	if state, err := s.locks.Inspect(ctx, c.Name); err == nil && state.Mode != reentrant.ModeFree {
+		say("waiting for %s, which is %s", word(c.Name), describeHolders(state))
+	}
+}

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/reentrant/reentrant"
+)
+
+type serverFlags struct {
+	Redis    string `env:"REDIS_URL" placeholder:"URL" help:"The server, such as redis://localhost:6379. A URL with master_name= is for Sentinel, and otherwise one with addr= is for Cluster."`
+	Prefix   string `default:"lock:" help:"What goes before a lock's name to make its key. May be empty."`
+	Replicas *int   `placeholder:"N" help:"How many replicas must confirm a lock (default: all that are in step)."`
+}
+
+// A server is where the locks are.
+type server struct {
+	rdb      redis.UniversalClient
+	locks    *reentrant.Client
+	prefix   string
+	identity string // as in endpoint
+}
+
+// open does no I/O, so whatever fails in it is the caller's mistake.
+func (f serverFlags) open() (*server, error) {
+	if f.Redis == "" {
+		return nil, errors.New("no server: give --redis URL or set REDIS_URL")
+	}
+	target, err := parseURL(f.Redis)
+	if err != nil {
+		return nil, err
+	}
+	opts := []reentrant.Option{reentrant.WithPrefix(f.Prefix)}
+	if f.Replicas != nil {
+		opts = append(opts, reentrant.WithReplicas(*f.Replicas))
+	}
+	rdb := target.newClient()
+	locks, err := reentrant.New(rdb, opts...)
+	if err != nil {
+		return nil, errors.Join(err, rdb.Close())
+	}
+	return &server{rdb: rdb, locks: locks, prefix: f.Prefix, identity: target.identity}, nil
+}
+
+func (s *server) close() {
+	_ = s.locks.Close() // the outcome is known by now, and neither can change it
+	_ = s.rdb.Close()
+}

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"context"
+	"os"
+)
+
+type statusCommand struct {
+	JSON bool   `help:"Write a JSON object."`
+	Name string `arg:"" help:"The lock."`
+}
+
+func (c *statusCommand) Run(s *server) error {
+	lock, err := s.inspect(c.Name)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return writeJSON(os.Stdout, newLockJSON(lock))
+	}
+	if err := writeLocks(os.Stdout, lock); err != nil || len(lock.Waiters) == 0 {
+		return err
+	}
+	return writeWaiters(os.Stdout, lock.Waiters)
+}
+
+// inspect looks up a name that the user gave.
+func (s *server) inspect(name string) (namedState, error) {
+	if err := checkRequest(s.locks, name); err != nil {
+		return namedState{}, err
+	}
+	state, err := s.locks.Inspect(context.Background(), name)
+	if err != nil {
+		return namedState{}, redisError(err)
+	}
+	return namedState{name, state}, nil
+}
