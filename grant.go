@@ -62,6 +62,7 @@ const (
 var (
 	errRemoved = fmt.Errorf("%w: it is no longer in Redis", ErrLost)
 	errDropped = fmt.Errorf("%w: its owner released it elsewhere", ErrLost)
+	errForced  = fmt.Errorf("%w: ForceUnlock removed it", ErrLost)
 	errMaxHold = fmt.Errorf("%w: MaxHold was reached", ErrLost)
 	errExpired = fmt.Errorf("%w: the lease ran out", ErrLost)
 )
@@ -101,6 +102,12 @@ func (g *grant) checkLocked() {
 	default:
 		g.loseLocked(errExpired)
 	}
+}
+
+func (g *grant) lose(why error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.loseLocked(why)
 }
 
 func (g *grant) loseLocked(why error) {

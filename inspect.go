@@ -54,8 +54,9 @@ func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
 // ForceUnlock removes a lock's holders, whoever they are, and lets the line move on. A free lock is
 // no error; another library's lock is left alone, with [ErrBusy].
 //
-// The holders learn of it at their next renewal, up to a third of a lease later, and until then
-// they work beside the next holder. It is for operators who know that a holder is stuck.
+// This client's own holds are lost at once. Other holders learn of it at their next renewal, up to a
+// third of a lease later, and until then they work beside the next holder. It is for operators who
+// know that a holder is stuck.
 func (c *Client) ForceUnlock(ctx context.Context, name string) error {
 	state, err := c.inspect(ctx, name)
 	switch {
@@ -63,6 +64,11 @@ func (c *Client) ForceUnlock(ctx context.Context, name string) error {
 	case state.Mode == ModeForeign:
 		err = fmt.Errorf("%w: the key belongs to another library", ErrBusy)
 	default:
+		for _, g := range c.watchdog.grantsOf(name) {
+			if g.receipt.fence <= state.Fence {
+				g.lose(errForced)
+			}
+		}
 		// Naming the fence keeps a second run of the op from removing a later holder.
 		err = c.store.do(ctx, verbForce, c.key(name), strconv.FormatInt(state.Fence, 10), "").err
 	}

@@ -146,6 +146,18 @@ func (g *grant) renewed(o *op) {
 	}
 }
 
+// grantsOf looks at every grant, so it is for rare calls only.
+func (w *watchdog) grantsOf(name string) (grants []*grant) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, g := range w.grants {
+		if g.name == name {
+			grants = append(grants, g)
+		}
+	}
+	return grants
+}
+
 // stop ends renewal and returns the grants that were being renewed.
 func (w *watchdog) stop() []*grant {
 	w.mu.Lock()
