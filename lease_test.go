@@ -89,7 +89,9 @@ func TestForceUnlockMovesTheLineOn(t *testing.T) {
 		next := r.granted(waiter)
 		r.ends(lockCtx, reentrant.ErrLost)
 		equal(r, "the fence rose", next.Fence() > stuck.Fence(), true)
-		r.ok(next.Unlock())
+
+		r.ok(c.ForceUnlock(r.ctx, "a"))
+		r.is(context.Cause(next.Context()), reentrant.ErrLost) // its own client needs no renewal to know
 	})
 }
 

@@ -153,7 +153,7 @@ func TestMetricsFollowHoldsWithoutNamingThem(t *testing.T) {
 	if err := other.Unlock(); err != nil {
 		t.Fatal(err)
 	}
-	locks.Lose(lockCtx, "a")
+	locks.Lose("a")
 	tel.wantSeries("reentrant.holds", series{"reentry=false": 0, "reentry=true": 0})
 	tel.wantSeries("reentrant.losses", series{"reentry=false": 1, "reentry=true": 1})
 	tel.wantSeries("reentrant.hold.duration", series{

@@ -15,13 +15,8 @@ import (
 	"github.com/reentrant/reentrant"
 )
 
-const (
-	// defaultLease trades how long Lose may wait for a renewal (a third of it) against how long the
-	// machine may stall before a hold is lost by accident (a little under two thirds).
-	defaultLease = 6 * time.Second
-	// patience turns a wait that would never end into a failure that says why.
-	patience = 30 * time.Second
-)
+// patience turns a wait that would never end into a failure that says why.
+const patience = 30 * time.Second
 
 // Locks is a lock client on a miniredis of its own. Give its Client to the code under test. Its
 // methods may be called from any goroutine, and report misuse with the test's Errorf.
@@ -33,8 +28,7 @@ type Locks struct {
 	levels *levels
 }
 
-// New returns a client that is closed, with its server, when the test ends. The lease is 6 s unless
-// opts say otherwise.
+// New returns a client that is closed, with its server, when the test ends.
 func New(tb testing.TB, opts ...reentrant.Option) *Locks {
 	tb.Helper()
 	server := miniredis.RunT(tb)
@@ -45,7 +39,7 @@ func New(tb testing.TB, opts ...reentrant.Option) *Locks {
 	newClient := func(before, after reentrant.Hooks) *reentrant.Client {
 		tb.Helper()
 		client, err := reentrant.New(rdb, slices.Concat(
-			[]reentrant.Option{reentrant.WithLease(defaultLease), reentrant.WithHooks(before)},
+			[]reentrant.Option{reentrant.WithHooks(before)},
 			opts,
 			// miniredis has no replicas, whatever the options of production say.
 			[]reentrant.Option{reentrant.WithReplicas(0), reentrant.WithHooks(after)},
@@ -87,29 +81,21 @@ func (l *Locks) AwaitHeld(name string) {
 	}
 }
 
-// Lose takes name away from all of its holders. When it returns, their contexts have been cancelled
+// Lose takes name away from all of its holders. When it returns, the client's holds have been cancelled
 // with [reentrant.ErrLost], and the name is free or has gone to the next in line.
-//
-// It returns at once if ctx carries the only hold, as the ctx that the code under test passes to a
-// fake does. Otherwise it waits for the holders' next renewal, at most a third of a lease. So it
-// does under [reentrant.WithLocalReentry], and while another goroutine has its turn inside ctx's hold.
-func (l *Locks) Lose(ctx context.Context, name string) {
+func (l *Locks) Lose(name string) {
 	l.tb.Helper()
 	doomed := l.levels.fences(name)
 	if len(doomed) == 0 {
 		l.tb.Errorf("reentranttest: Lose: %q is not held", name)
 		return
 	}
-	if err := l.rival.ForceUnlock(context.WithoutCancel(ctx), name); err != nil {
+	if err := l.ForceUnlock(context.Background(), name); err != nil {
 		l.tb.Errorf("reentranttest: Lose: %v", err)
 		return
 	}
-	if hold, ok := l.Held(ctx, name); ok {
-		// A re-entry asks Redis, and so finds the loss. Shared may re-enter a hold of any mode.
-		_ = l.Do(hold.Context(), name, func(context.Context) error { return nil }, reentrant.Shared(), reentrant.MaxWait(0))
-	}
 	newest := slices.Max(doomed)
 	if !l.levels.await(name, func(fences []int64) bool { return len(fences) == 0 || slices.Min(fences) > newest }) {
-		l.tb.Errorf("reentranttest: Lose: a holder of %q did not renew within %v; shorten its lease", name, patience)
+		l.tb.Errorf("reentranttest: Lose: the hooks did not hear of the loss of %q within %v", name, patience)
 	}
 }

@@ -49,7 +49,7 @@ func TestLoseNeedsNoRenewalInAnyMode(t *testing.T) {
 			outer := lock(bystander, t, locks, "a", opts...)
 			inner := lock(outer, t, locks, "a", opts...)
 
-			locks.Lose(outer, "a")
+			locks.Lose("a")
 			wantLost(t, outer, inner)
 			if err := bystander.Err(); err != nil {
 				t.Errorf("another name's hold ended: %v", err)
@@ -66,7 +66,7 @@ func TestLoseReachesTheCleanUpOfACancelledCaller(t *testing.T) {
 	hold, _ := locks.Held(lockCtx, "a")
 	cancel()
 
-	locks.Lose(lockCtx, "a")
+	locks.Lose("a")
 	wantLost(t, hold.Context())
 }
 
@@ -80,37 +80,37 @@ func TestLoseSparesTheNextInLine(t *testing.T) {
 		return len(state.Waiters) == 1
 	})
 
-	locks.Lose(first, "a")
+	locks.Lose("a")
 	wantLost(t, first)
 	if err := locks.Unlock(<-next, "a"); err != nil {
 		t.Errorf("the next holder's Unlock = %v", err)
 	}
 }
 
-func TestLoseWaitsForHoldsThatItCannotReenter(t *testing.T) {
+func TestLoseReachesEveryKindOfHold(t *testing.T) {
 	t.Run("local re-entry", func(t *testing.T) {
 		t.Parallel()
-		locks := reentranttest.New(t, reentrant.WithLocalReentry())
+		locks := reentranttest.New(t, noRenewal, reentrant.WithLocalReentry())
 		lockCtx := lock(t.Context(), t, locks, "a")
-		locks.Lose(lockCtx, "a")
+		locks.Lose("a")
 		wantLost(t, lockCtx)
 	})
 	t.Run("another reader", func(t *testing.T) {
 		t.Parallel()
-		locks := reentranttest.New(t)
+		locks := reentranttest.New(t, noRenewal)
 		mine := lock(t.Context(), t, locks, "a", reentrant.Shared())
 		theirs := lock(t.Context(), t, locks, "a", reentrant.Shared())
-		locks.Lose(mine, "a")
+		locks.Lose("a")
 		wantLost(t, mine, theirs)
 	})
 	t.Run("another goroutine's turn", func(t *testing.T) {
 		t.Parallel()
-		locks := reentranttest.New(t)
+		locks := reentranttest.New(t, noRenewal)
 		outer := lock(t.Context(), t, locks, "a")
 		entered := make(chan context.Context)
 		go func() { entered <- lock(outer, t, locks, "a") }()
 		inner := <-entered
-		locks.Lose(outer, "a")
+		locks.Lose("a")
 		wantLost(t, outer, inner)
 	})
 }
@@ -149,7 +149,7 @@ func (f *failures) Errorf(format string, args ...any) {
 func TestMisuseFailsTheTest(t *testing.T) {
 	got := &failures{TB: t}
 	locks := reentranttest.New(got)
-	locks.Lose(t.Context(), "a")
+	locks.Lose("a")
 	lock(t.Context(), t, locks, "a")
 	locks.Busy("a")()
 

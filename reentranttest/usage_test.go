@@ -33,7 +33,7 @@ func TestCheckoutWhileBusy(t *testing.T) {
 func TestCheckoutLosesTheLock(t *testing.T) {
 	locks := reentranttest.New(t)
 	charge := func(ctx context.Context) error {
-		locks.Lose(ctx, "order:42")
+		locks.Lose("order:42")
 		return ctx.Err()
 	}
 
@@ -56,7 +56,7 @@ func TestWorkerStopsOnLoss(t *testing.T) {
 	go func() { stopped <- worker(t.Context(), locks.Client) }()
 
 	locks.AwaitHeld("worker")
-	locks.Lose(t.Context(), "worker")
+	locks.Lose("worker")
 	if err := <-stopped; !errors.Is(err, reentrant.ErrLost) {
 		t.Errorf("got %v, want ErrLost", err)
 	}
