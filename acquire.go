@@ -13,23 +13,39 @@ import (
 // shortestAnswerWait is the time that a request gets to be answered however short MaxWait is.
 const shortestAnswerWait = 250 * time.Millisecond
 
+// provisionalTime is how long a hold that was handed over goes before it gets its full lease.
+const provisionalTime = 150 * time.Millisecond
+
 var errLateGrant = errors.New("the grant arrived after its lease had run out")
+
+// An entryPoint is the kind of call that a request comes from.
+type entryPoint uint8
+
+const (
+	byLock entryPoint = iota
+	byTryLock
+	byDo // Do and DoAll, which release their levels themselves
+)
 
 // A request is one call of Lock, TryLock, Do or DoAll.
 type request struct {
 	lockOptions
 	client *Client
+	by     entryPoint
 	goid   int64
 	began  time.Time
-	owner  Owner // empty until one is needed
+	owner  Owner // from WithOwner, if named
 	named  bool
 	waited bool
 }
 
-func (c *Client) newRequest(ctx context.Context, opts []LockOption) (request, error) {
-	r := request{lockOptions: c.defaults, client: c, goid: goid.Get()}
+func (c *Client) newRequest(ctx context.Context, opts []LockOption, by entryPoint) (request, error) {
+	r := request{lockOptions: c.defaults, client: c, by: by, goid: goid.Get()}
 	if len(opts) > 0 {
 		r.lockOptions = r.with(opts)
+	}
+	if by == byTryLock {
+		r.maxWait = 0
 	}
 	if r.maxWait != forever || len(c.config.hooks) > 0 {
 		r.began = time.Now()
@@ -79,6 +95,14 @@ func (r *request) acquire(ctx context.Context, name string) (*Hold, error) {
 	return h, nil
 }
 
+// deliver is the last step of an acquisition that made h.
+func (r *request) deliver(ctx context.Context, h *Hold) {
+	if r.minHold > 0 && h.via == nil {
+		r.client.watchdog.commitMinHold(h.grant, r.minHold)
+	}
+	r.reportAcquisition(ctx, h.grant.name, h, nil)
+}
+
 // take makes an outermost acquisition.
 func (r *request) take(ctx context.Context, name string) (*Hold, error) {
 	if err := contextError(ctx); err != nil {
@@ -94,7 +118,7 @@ func (r *request) take(ctx context.Context, name string) (*Hold, error) {
 	result := c.store.await(ctx, o, r.answerLimit(g.born), c.crew.Stopping())
 
 	err := refusal(result)
-	if wait && (errors.Is(err, ErrBusy) || errors.Is(err, errLateGrant)) {
+	if wait && result.err == nil && worthWaiting(err) {
 		result, err = r.standInLine(ctx, g, result, heard)
 	} else if err != nil {
 		if o := g.withdrawOp(result); o != nil {
@@ -110,12 +134,13 @@ func (r *request) take(ctx context.Context, name string) (*Hold, error) {
 
 func (r *request) newGrant(name string) *grant {
 	c := r.client
-	if r.owner == "" {
-		r.owner = NewOwner()
+	owner := r.owner
+	if !r.named {
+		owner = NewOwner()
 	}
 	return &grant{
 		client: c, name: name, key: c.key(name), id: newID(c.inbox.address + "."),
-		owner: r.owner, named: r.named, born: time.Now(),
+		owner: owner, named: r.named, born: time.Now(),
 	}
 }
 
@@ -157,18 +182,23 @@ func refusal(result outcome) error {
 	return nil
 }
 
+func worthWaiting(refusal error) bool { return isBusy(refusal) || errors.Is(refusal, errLateGrant) }
+
 // admit turns a grant from Redis into a hold that is being renewed.
 func (r *request) admit(ctx context.Context, g *grant, result outcome) (*Hold, error) {
 	g.receipt = result.receipt
-	h := newHold(ctx, g, nil, r.goid)
+	h := r.newHold(ctx, g, nil)
 
 	g.mu.Lock()
 	g.state = held
 	g.pushLocked(h)
 	h.count, h.counted = result.count, true
 	g.extendLocked(result.sent, result.ttl)
-	if r.minHold > result.ttl {
-		g.renewAt = result.sent // Redis honours MinHold from the first renewal on
+	if g.provisional = result.ttl < g.receipt.lease; g.provisional {
+		// Soon, since until then a short outage would cost it the lock; but a short section is over by then.
+		if soon := r.client.onTick(time.Now().Add(provisionalTime), pollTick); soon.Before(g.renewAt) {
+			g.renewAt = soon
+		}
 	}
 	g.mu.Unlock()
 

@@ -1,8 +1,11 @@
 package reentrant_test
 
 import (
+	"context"
 	"fmt"
 	"net"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,14 +25,36 @@ func clusterRig(t *testing.T, withReplicas bool) (*rig, *redistest.Cluster) {
 // nameOnShard returns a name with a hash tag that falls on one of the three primaries.
 func nameOnShard(shard int) string { return slot.Tagged("", uint16(100+shard*slot.Count/3)) } //nolint:gosec // below 16384
 
+func TestClusterWithTheDocumentedACLRule(t *testing.T) {
+	r, cluster := clusterRig(t, true)
+	for _, s := range cluster.Servers {
+		newRig(t, s.Addr, s).user(clusterRights(r)...)
+	}
+	r.tour(func() redis.UniversalClient {
+		options := &redis.ClusterOptions{Addrs: redistest.Addrs(cluster.Servers), Username: "locks", Password: "secret"}
+		return redistest.Closing(t, redis.NewClusterClient(options))
+	})
+}
+
+func clusterRights(r *rig) []string {
+	return strings.Fields(strings.ReplaceAll(r.fromOperationsPage("\\| Cluster \\| `(\\+.*)`"), `\|`, "|"))
+}
+
 func TestClusterFailoverKeepsHoldersAndWaiters(t *testing.T) {
 	r, cluster := clusterRig(t, true)
-	r.tour(func() redis.UniversalClient { return cluster.Client(t) })
-
 	hook, renewed := renewals()
 	c, name := clientOn(t, cluster.Client(t), hook), nameOnShard(0)
 	lockCtx, h := r.lock(r.ctx, c, name, reentrant.Lease(24*time.Second))
 	waiter := r.queue(r.ctx, clientOn(t, cluster.Client(t)), c, name)
+	subscribers := cluster.Client(t)
+	redistest.Eventually(r, "the waiter knows that it is in line", func() bool {
+		var channels atomic.Int64
+		_ = subscribers.ForEachShard(r.ctx, func(ctx context.Context, node *redis.Client) error {
+			channels.Add(int64(len(node.PubSubChannels(ctx, "reentrant:*").Val())))
+			return nil
+		})
+		return channels.Load() > 0
+	})
 	cluster.Servers[0].Kill()
 	r.awaitRenewals(renewed, 1)
 	r.ok(lockCtx.Err())

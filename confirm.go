@@ -21,22 +21,22 @@ func (n *node) replicasNeeded(now time.Time) (needed int, ask bool) {
 // askForConfirmation adds WAIT and INFO to a flight, as far as they are needed.
 func (n *node) askForConfirmation(f *flight) {
 	ctx := context.Background()
+	f.brief = n.failover != nil && n.store.config.replicas == nil && n.replicas.inDoubt()
 	var ask bool
 	if f.replicas, ask = n.replicasNeeded(f.sent); f.replicas > 0 {
-		f.wait = redis.NewIntCmd(ctx, "wait", f.replicas, n.waitTimeout().Milliseconds())
+		f.wait = redis.NewIntCmd(ctx, "wait", f.replicas, n.waitTimeout(f).Milliseconds())
 		_ = f.pipe.Process(ctx, f.wait) // only queues
 	}
-	if ask {
-		// Redis 6.2 takes one section at a time.
-		f.replication, f.memory = f.pipe.InfoMap(ctx, "replication"), f.pipe.InfoMap(ctx, "memory")
-		if n.failover != nil && n.store.config.replicas == nil {
-			n.askDeparted(f)
-		}
+	if ask || f.brief {
+		n.askForInfo(f)
 	}
 }
 
 // waitTimeout stays under the connection's read timeout, which would end WAIT with no answer.
-func (n *node) waitTimeout() time.Duration {
+func (n *node) waitTimeout(f *flight) time.Duration {
+	if f.brief {
+		return briefTimeout
+	}
 	if client, ok := n.rdb.(*redis.Client); ok && client.Options().ReadTimeout > 0 {
 		return max(time.Millisecond, min(replicaTimeout, client.Options().ReadTimeout/2))
 	}
@@ -45,8 +45,13 @@ func (n *node) waitTimeout() time.Duration {
 
 // confirmation reports whether the server has replicas, and why a flight's grants do not count.
 func (n *node) confirmation(f *flight) (replicated bool, unconfirmed error) {
-	if f.replication != nil && !n.readInfo(f) {
-		return true, errReplicasChanged
+	if f.replication != nil {
+		// Unless the script ran, the error may be the connection's, such as a wrong password.
+		var refusal redis.Error
+		if err := f.replication.Err(); err != nil && (!errors.As(err, &refusal) || f.calls[0].Err() != nil) {
+			return true, errReplicasChanged
+		}
+		n.readInfo(f)
 	}
 	needed, _ := n.replicasNeeded(f.sent)
 	confirmed := 0
@@ -59,42 +64,10 @@ func (n *node) confirmation(f *flight) (replicated bool, unconfirmed error) {
 	switch {
 	case confirmed >= max(needed, f.replicas):
 		return needed > 0, nil
-	case needed != f.replicas, n.replicas.joining(f.sent):
+	case needed != f.replicas, n.replicas.joining(f.sent), f.brief && !n.replicas.inDoubt():
 		return true, errReplicasChanged
 	}
 	return true, fmt.Errorf("%w: %d of %d replicas confirmed", ErrNotReplicated, confirmed, needed)
-}
-
-// readInfo returns false if the connection broke before the server could answer or refuse.
-func (n *node) readInfo(f *flight) bool {
-	var refusal redis.Error
-	err := f.replication.Err()
-	if err != nil && !errors.As(err, &refusal) {
-		return false
-	}
-	if f.calls[0].Err() != nil && err != nil {
-		return false // the error may be the connection's, such as a wrong password
-	}
-	s := n.store
-	n.replicas.learn(f)
-	if err != nil && s.config.replicas == nil {
-		s.noReplInfo.Do(func() {
-			s.report(func() {
-				s.log().Warn("reentrant: INFO does not show replicas or the eviction policy, so grants will not "+
-					"wait for replicas; use WithReplicas to say how many there are", "error", err)
-			})
-		})
-	}
-	memory := f.memory.Val()["Memory"]
-	if policy := memory["maxmemory_policy"]; policy != "" && policy != "noeviction" {
-		s.evicts.Do(func() {
-			s.report(func() {
-				s.log().Warn("reentrant: Redis may evict locks that are held; set maxmemory-policy to noeviction",
-					"policy", policy, "maxmemory", memory["maxmemory"])
-			})
-		})
-	}
-	return true
 }
 
 // landUnconfirmed deals with an answered op that the replicas may lack, and returns an op to send
@@ -104,7 +77,8 @@ func landUnconfirmed(o *op, err, unconfirmed error) (again *op) {
 	case o.frees():
 		// The caller is done, but a failover would bring the lock back for the rest of its lease.
 		again = &op{
-			verb: o.verb, key: o.key, subject: o.subject, retryUntil: o.retryUntil, failures: o.failures, interest: unwatched,
+			verb: o.verb, key: o.key, subject: o.subject, parameters: o.parameters,
+			retryUntil: o.retryUntil, failures: o.failures, interest: unwatched,
 		}
 	case granted && errors.Is(unconfirmed, errReplicasChanged):
 		o.unsure = true

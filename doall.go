@@ -2,7 +2,6 @@ package reentrant
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -30,7 +29,7 @@ func (c *Client) DoAll(ctx context.Context, names []string, fn func(context.Cont
 		}
 	}()
 	for _, h := range m.holds {
-		m.reportAcquisition(ctx, h.grant.name, h, nil)
+		m.deliver(ctx, h)
 	}
 	return fn(m.ctx)
 }
@@ -52,7 +51,7 @@ func (c *Client) newMultiLock(ctx context.Context, names []string, fn func(conte
 			return nil, lockError("lock", name, err)
 		}
 	}
-	r, err := c.newRequest(ctx, opts)
+	r, err := c.newRequest(ctx, opts, byDo)
 	if fn == nil {
 		err = errNilFunc
 	}
@@ -75,7 +74,7 @@ func (m *multiLock) acquireAll() (string, error) {
 		if rest = rest[taken:]; taken == len(tried) {
 			continue
 		}
-		if name = rest[0]; m.maxWait > 0 && (isBusy(err) || errors.Is(err, errLateGrant)) {
+		if name = rest[0]; m.maxWait > 0 && worthWaiting(err) {
 			var h *Hold
 			if h, err = m.take(m.ctx, name); err == nil {
 				m.add(h)

@@ -130,3 +130,18 @@ func TestLosingOneNameCancelsDoAll(t *testing.T) {
 		equal(r, "key exists", r.exists("a") || r.exists("c"), false)
 	})
 }
+
+func TestMinHoldWaitsUntilDoAllHasEveryName(t *testing.T) {
+	contract(t, func(r *rig) {
+		hook, renewed := renewals()
+		c := r.client(hook, reentrant.WithLease(shortLease))
+		_, h := r.lock(r.ctx, r.client(), "b")
+		done := make(chan error)
+		go func() { done <- c.DoAll(r.ctx, []string{"a", "b"}, nothing, reentrant.MinHold(time.Hour)) }()
+		r.awaitRenewals(renewed, 2)
+		equal(r, "a crash now costs only a lease", r.rdb.PTTL(r.ctx, "lock:a").Val() <= shortLease, true)
+		r.ok(h.Unlock())
+		r.ok(receive(r, done))
+		r.is(try(r.ctx, c, "a"), reentrant.ErrBusy)
+	})
+}

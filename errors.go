@@ -76,5 +76,8 @@ func contextError(ctx context.Context) error {
 	if errors.Is(cause, err) {
 		return cause
 	}
+	if isBusy(cause) { // such as a sibling's, through errgroup; it says nothing about this lock
+		return fmt.Errorf("%w: %s", err, cause.Error())
+	}
 	return fmt.Errorf("%w: %w", err, cause)
 }

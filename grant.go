@@ -35,17 +35,19 @@ type grant struct {
 	heapIndex int // from 1; 0 when not in the heap
 	renewal   *op
 
-	mu         sync.Mutex // guards the fields below, and the mutable ones of the levels
-	state      grantState
-	top        *Hold
-	depth      int
-	seq        int64 // numbers the requests that change something, so Redis ignores old ones
-	drops      int64 // how many levels we know to have been released elsewhere
-	renewAt    time.Time
-	capped     bool  // MaxHold allows no further renewal
-	trouble    error // why the last renewal failed
-	loss       error
-	turnByGoid map[int64]*turn
+	mu          sync.Mutex // guards the fields below, and the mutable ones of the levels
+	state       grantState
+	top         *Hold
+	depth       int
+	seq         int64 // numbers the requests that change something, so Redis ignores old ones
+	drops       int64 // how many levels we know to have been released elsewhere
+	renewAt     time.Time
+	provisional bool  // handed over, and not yet renewed to a full lease
+	minHold     bool  // the caller has the hold, so Redis may honour its MinHold
+	capped      bool  // MaxHold allows no further renewal
+	trouble     error // why the last renewal failed
+	loss        error
+	turnByGoid  map[int64]*turn
 }
 
 type grantState uint8
@@ -89,9 +91,12 @@ func (g *grant) extendLocked(sent time.Time, ttl time.Duration) {
 	}
 }
 
+// leasedLocked reports whether the grant has the lock for as long as its deadline allows.
+func (g *grant) leasedLocked() bool { return g.state == held || g.state == closed }
+
 // checkLocked notices a lease that has run out, so that nobody depends on the watchdog being on time.
 func (g *grant) checkLocked() {
-	if (g.state != held && g.state != closed) || !g.overdue() {
+	if !g.leasedLocked() || !g.overdue() {
 		return
 	}
 	switch {
@@ -111,7 +116,7 @@ func (g *grant) lose(why error) {
 }
 
 func (g *grant) loseLocked(why error) {
-	if g.state != held && g.state != closed {
+	if !g.leasedLocked() {
 		return
 	}
 	g.state, g.loss = lost, why
@@ -119,13 +124,19 @@ func (g *grant) loseLocked(why error) {
 	g.client.reportLoss(g, why)
 }
 
-func (g *grant) close() {
+// close returns a last renewal if the grant does not yet have the lease that it is to last out.
+func (g *grant) close() *op {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.checkLocked(); g.state == held {
-		g.state = closed
-		g.endLevelsLocked(ErrClosed, ErrClosed)
+	if g.checkLocked(); g.state != held {
+		return nil
 	}
+	g.state = closed
+	g.endLevelsLocked(ErrClosed, ErrClosed)
+	if !g.provisional {
+		return nil
+	}
+	return g.renewalOpLocked(time.Now())
 }
 
 func (g *grant) endLevelsLocked(cause, detail error) {
@@ -142,7 +153,7 @@ func (g *grant) keepParametersLocked(lease time.Duration) string {
 	if g.local() {
 		count = 1
 	}
-	return numbers(' ', lease.Milliseconds(), g.seq, int64(count), g.drops)
+	return numbers(' ', lease.Milliseconds(), g.seq, int64(count), g.drops, bit(g.minHold))
 }
 
 // keptLocked takes in the answer to a keep. spare is how many of the levels that were released

@@ -16,6 +16,7 @@ type Hold struct {
 	scope  scope
 	ctx    context.Context // cancelled by cancel or by the parent; users get a levelContext
 	cancel context.CancelCauseFunc
+	by     entryPoint
 
 	// Guarded by grant.mu.
 	above, below *Hold
@@ -32,8 +33,8 @@ type Hold struct {
 	context levelContext
 }
 
-func newHold(parent context.Context, g *grant, via *Hold, goid int64) *Hold {
-	h := &Hold{grant: g, via: via, goid: goid}
+func (r *request) newHold(parent context.Context, g *grant, via *Hold) *Hold {
+	h := &Hold{grant: g, via: via, goid: r.goid, by: r.by}
 	h.scope = scope{owner: g.owner, hold: h, outer: scopeOf(parent)}
 	if outer := h.scope.outer; outer != nil {
 		h.scope.named = outer.named

@@ -98,8 +98,8 @@ func (c *Client) reportEndLater(h *Hold, err error) {
 }
 
 func (c *Client) reportLoss(g *grant, why error) {
+	c.named.forgetLater(g)
 	c.reports.Add(func() {
-		c.named.remove(g)
 		c.config.log().Warn("reentrant: lock lost", "name", g.name, "fence", g.receipt.fence, "reason", why)
 	})
 }

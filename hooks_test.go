@@ -68,3 +68,14 @@ func TestUnusedHooksAllocateNothing(t *testing.T) {
 	}
 	equal(r, "allocations", allocations("a", reentrant.WithHooks(reentrant.Hooks{})), allocations("b"))
 }
+
+func TestAHookThatPanicsLeaksNoHold(t *testing.T) {
+	contract(t, func(r *rig) {
+		c := r.client(reentrant.WithHooks(reentrant.Hooks{Acquired: func(context.Context, reentrant.AcquireEvent) { panic("hook") }}))
+		defer func() {
+			equal(r, "panic", fmt.Sprint(recover()), "hook")
+			r.awaitGone("a")
+		}()
+		_ = c.Do(r.ctx, "a", nothing)
+	})
+}

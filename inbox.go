@@ -30,6 +30,7 @@ type inbox struct {
 	rdb     redis.UniversalClient
 	address string        // begins the id of each of the client's acquisitions
 	heard   atomic.Uint64 // counts the events that a waiter may have missed by not yet being expected
+	working atomic.Bool   // the subscription is, as far as is known
 	refused sync.Once
 
 	mu       sync.Mutex // guards the fields below
@@ -94,7 +95,7 @@ func (in *inbox) listenLocked() {
 	in.stop = stop
 	listener := listen.Listener{
 		Channel:    channelPrefix + in.address,
-		Subscribed: in.wakeAll,
+		Subscribed: in.subscribed,
 		Message:    in.receive,
 		Failed:     in.failed,
 		Wanted:     in.wanted,
@@ -119,8 +120,9 @@ func (in *inbox) receive(payload string) {
 	}
 }
 
-// wakeAll makes up for the notices that were sent while there was no subscription.
-func (in *inbox) wakeAll() {
+// subscribed makes up for the notices that were sent while there was no subscription.
+func (in *inbox) subscribed() {
+	in.working.Store(true)
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	for _, notices := range in.waiters {
@@ -137,6 +139,7 @@ func (in *inbox) rememberLocked(e earlyNotice) {
 }
 
 func (in *inbox) failed(err error) {
+	in.working.Store(false)
 	if redis.IsPermissionError(err) {
 		in.refused.Do(func() {
 			in.client.config.log().Warn("reentrant: may not subscribe, so a waiter can take up to a second to "+
@@ -166,4 +169,5 @@ func (in *inbox) closeLocked() {
 		in.stop()
 	}
 	in.stop, in.waiters = nil, nil
+	in.working.Store(false)
 }

@@ -24,6 +24,7 @@ func TestNewRefusesWhatCannotWork(t *testing.T) {
 	r.says(refusal(r.rdb, reentrant.WithLease(30)), "100ms to 24h")
 	r.says(refusal(r.rdb, reentrant.WithReplicas(-1)), "negative")
 	r.says(refusal(redistest.Closing(t, redis.NewRing(&redis.RingOptions{}))), "Ring")
+	r.says(refusal(struct{ *redis.Ring }{redistest.Closing(t, redis.NewRing(&redis.RingOptions{}))}), "Ring")
 	cluster := redistest.Closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{r.addr}}))
 	r.says(refusal(cluster, reentrant.WithPrefix("app{")), "hash tag")
 	r.says(refusal(cluster, reentrant.WithPrefix("{}")), "hash tag")

@@ -206,7 +206,7 @@ func (m *model) decide(e *modelEntry, wait bool) status {
 }
 
 func (m *model) keep(e *modelEntry, lease time.Duration) *op {
-	o := &op{verb: verbKeep, subject: e.receipt.text, parameters: numbers(' ', lease.Milliseconds(), e.seq, int64(e.count), e.drops)}
+	o := &op{verb: verbKeep, subject: e.receipt.text, parameters: numbers(' ', lease.Milliseconds(), e.seq, int64(e.count), e.drops, 0)}
 	m.expect(o, statusKept)
 	return o
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -138,4 +139,28 @@ func TestADeadReadersShareExpiresWhileOthersRenew(t *testing.T) {
 		r.ok(alive.Unlock())
 		equal(r, "key exists", r.exists("readers"), false)
 	})
+}
+
+func TestTheKeyDoesNotOutlastTheReaderThatIsLeft(t *testing.T) {
+	contract(t, func(r *rig) {
+		c := r.client()
+		_, long := r.lock(r.ctx, c, "a", reentrant.Shared(), reentrant.Lease(time.Hour))
+		r.ok(c.Do(r.ctx, "a", nothing, reentrant.Shared(), reentrant.MinHold(shortLease)))
+		r.ok(long.Unlock())
+		r.awaitGone("a")
+	})
+}
+
+func TestAReaderDoesNotWaitForOthersToBeLookedOver(t *testing.T) {
+	r := realRig(t)
+	c, trips := r.counted(reentrant.WithLease(time.Hour))
+	for range 500 {
+		r.lock(r.ctx, c, "a", reentrant.Shared())
+	}
+	lockCtx, _ := r.lock(r.ctx, r.client(), "a", reentrant.Shared(), reentrant.MaxHold(shortLease))
+	r.ends(lockCtx, reentrant.ErrLost)
+	redistest.Eventually(r, "its share has ended", func() bool { return len(r.inspect(c, "a").Holders) == 500 })
+	trips.Store(0)
+	r.ok(try(r.ctx, c, "a", reentrant.Shared()))
+	equal(r, "round trips", trips.Load(), 2)
 }

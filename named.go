@@ -2,20 +2,21 @@ package reentrant
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
+	"time"
 )
+
+const lostMemory = time.Minute
 
 // unlockByOwner releases the newest level of an owner that has no Hold in hand.
 func (c *Client) unlockByOwner(ctx context.Context, name string, owner Owner) error {
-	for h := c.named.newest(name, owner); h != nil; h = c.named.newest(name, owner) {
-		if r := h.beginRelease(verbRelease); r.op != nil {
-			c.store.start(r.op)
-			return r.finish()
-		} else if isLoss(r.verdict) {
-			return r.finish()
+	for h := c.named.newest(name, owner, false); h != nil; h = c.named.newest(name, owner, false) {
+		// ErrNotHeld means that another caller released that level first.
+		if err := h.Unlock(); !errors.Is(err, ErrNotHeld) {
+			return err
 		}
-		// Another caller released that level first.
 	}
 
 	// Naming the level before dropping it is what makes the drop safe to run twice.
@@ -25,6 +26,9 @@ func (c *Client) unlockByOwner(ctx context.Context, name string, owner Owner) er
 		newest := c.store.do(ctx, verbNewest, key, ownerField(owner), "")
 		if newest.err != nil {
 			return lockError("unlock", name, newest.err)
+		}
+		if h := c.named.newest(name, owner, true); h != nil && (newest.status == statusGone || newest.receipt == h.grant.receipt) {
+			return h.Unlock()
 		}
 		if newest.status == statusGone {
 			return lockError("unlock", name, ErrNotHeld)
@@ -75,19 +79,27 @@ func (n *namedGrants) remove(g *grant) {
 	}
 }
 
-// newest returns the top level of the owner's newest grant that is not lost, or nil.
-func (n *namedGrants) newest(name string, owner Owner) *Hold {
+// forgetLater keeps a lost grant for a while, so that its owner's release can be told ErrLost.
+func (n *namedGrants) forgetLater(g *grant) {
+	if g.named {
+		time.AfterFunc(lostMemory, func() { n.remove(g) })
+	}
+}
+
+// newest returns the owner's newest level among the grants that are lost, or that are not. It passes
+// over a level that Do will release, and one that is still on its way to Redis.
+func (n *namedGrants) newest(name string, owner Owner, isLost bool) *Hold {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, g := range slices.Backward(n.grants[ownedName{name, owner}]) {
 		g.mu.Lock()
-		top, state := g.top, g.state
-		for top != nil && !top.counted {
-			top = top.below // a re-entry that is still on its way
+		h, state := g.top, g.state
+		for h != nil && (!h.counted || h.by == byDo) {
+			h = h.below
 		}
 		g.mu.Unlock()
-		if top != nil && state != lost {
-			return top
+		if h != nil && (state == lost) == isLost {
+			return h
 		}
 	}
 	return nil

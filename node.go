@@ -23,13 +23,14 @@ var errUnsettled = errors.New("the lock's slot is migrating, or its line is bein
 
 // A node is one primary. Each has its own lanes, so a server that is down holds up no other.
 type node struct {
-	store    *store
-	rdb      redis.Cmdable
-	failover *redis.Options // nil unless Sentinel names the primary
-	calls    batch.Lane[*op]
-	renewals batch.Lane[*op]
-	replicas replicaWatch
-	answers  atomic.Int64 // counts answered flights, to tell a slow server from a silent one
+	store     *store
+	rdb       redis.Cmdable
+	failover  *redis.Options // nil unless Sentinel names the primary
+	calls     batch.Lane[*op]
+	renewals  batch.Lane[*op]
+	replicas  replicaWatch
+	surveying atomic.Bool
+	answers   atomic.Int64 // counts answered flights, to tell a slow server from a silent one
 }
 
 func newNode(s *store, rdb redis.Cmdable) *node {
@@ -61,6 +62,7 @@ type flight struct {
 	wait                *redis.IntCmd
 	replication, memory *redis.InfoCmd
 	departed            *redis.Cmd
+	brief               bool // WAIT is short, so as to learn soon of a new primary that has no replicas yet
 	mayExpectFewer      bool // the grace for a missing replica is over, and this is still the primary
 }
 
@@ -73,8 +75,7 @@ func (n *node) fly(worker *batch.Worker, ops []*op) {
 
 	var stragglers []straggler
 	inTime := worker.Block(attemptTimeout, func(ctx context.Context) {
-		f.mayExpectFewer = f.replication != nil && n.replicas.graceOver(f.sent) && (n.failover == nil || n.askSentinel(ctx))
-		_, _ = f.pipe.Exec(ctx) // each command keeps its own error
+		n.exec(ctx, f)
 	}, func() {
 		for _, o := range ops {
 			if o.straggler != nil {
@@ -89,6 +90,11 @@ func (n *node) fly(worker *batch.Worker, ops []*op) {
 	for _, s := range stragglers {
 		s.straggled()
 	}
+}
+
+func (n *node) exec(ctx context.Context, f *flight) {
+	f.mayExpectFewer = f.replication != nil && n.replicas.graceOver(f.sent) && (n.failover == nil || n.askSentinel(ctx))
+	_, _ = f.pipe.Exec(ctx) // each command keeps its own error
 }
 
 func (n *node) prepare(ops []*op) *flight {
@@ -137,6 +143,7 @@ func (n *node) land(f *flight) {
 			err = fmt.Errorf("%d answers from Redis to %d operations", len(answers), len(call.ops))
 		}
 		if err != nil {
+			n.replicas.noteFailure()
 			n.store.fail(call.ops, err)
 			continue
 		}
@@ -146,6 +153,9 @@ func (n *node) land(f *flight) {
 			o.reply, err = parseReply(answers[i])
 			switch {
 			case o.status == statusAgain:
+				if !o.alone {
+					o.failures = 0 // each call clears more, so there is nothing to wait for
+				}
 				o.alone, o.askAt = false, ""
 				unsettled = append(unsettled, o)
 			case unconfirmed == nil:

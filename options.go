@@ -116,12 +116,8 @@ func (t terms) acquireParameters(seq int64, wait bool) string {
 	if t.minHold%time.Millisecond != 0 {
 		minHold++
 	}
-	queue := int64(0)
-	if wait {
-		queue = 1
-	}
 	return numbers(',', t.lease.Milliseconds(), int64(t.limit), t.maxHold.Milliseconds(), minHold) +
-		" " + numbers(' ', seq, queue)
+		" " + numbers(' ', seq, bit(wait))
 }
 
 // Lease overrides [WithLease]. It has no effect on a re-entry.

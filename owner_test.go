@@ -90,3 +90,50 @@ func TestConcurrentReleasesByOwnerEachTakeOneLevel(t *testing.T) {
 		}
 	})
 }
+
+func TestAReleaseByOwnerLeavesDoItsLevel(t *testing.T) {
+	contract(t, func(r *rig) {
+		c, ctx := r.client(), reentrant.WithOwner(r.ctx, "request")
+		r.lock(ctx, c, "a")
+		r.ok(c.Do(ctx, "a", func(doCtx context.Context) error {
+			r.ok(c.Unlock(ctx, "a"))
+			return doCtx.Err()
+		}))
+		equal(r, "key exists", r.exists("a"), false)
+		r.is(c.Do(ctx, "a", func(context.Context) error { return c.Unlock(ctx, "a") }), reentrant.ErrLost)
+	})
+}
+
+func TestAReleaseByOwnerOfALostHoldSaysSo(t *testing.T) {
+	contract(t, func(r *rig) {
+		c, ctx := r.client(), reentrant.WithOwner(r.ctx, "request")
+		lockCtx, _ := r.lock(ctx, c, "a", reentrant.MaxHold(shortLease))
+		r.ends(lockCtx, reentrant.ErrLost)
+		r.is(c.Unlock(ctx, "a"), reentrant.ErrLost)
+		r.is(c.Unlock(ctx, "a"), reentrant.ErrNotHeld)
+	})
+}
+
+// watchedContext says when somebody waits on it. Its Done is nil, so a derived ctx asks only once.
+type watchedContext struct {
+	context.Context
+	asked chan struct{}
+}
+
+func (c watchedContext) Done() <-chan struct{} {
+	c.asked <- struct{}{}
+	return nil
+}
+
+func TestANamedOwnersQueuedWorkerDoesNotRushIn(t *testing.T) {
+	contract(t, func(r *rig) {
+		c := r.client()
+		lockCtx, parent := r.lock(reentrant.WithOwner(r.ctx, "request"), c, "a")
+		r.granted(lockLater(context.WithoutCancel(lockCtx), c, "a"))
+		ctx := watchedContext{context.WithoutCancel(lockCtx), make(chan struct{}, 100)}
+		queued := lockLater(ctx, c, "a")
+		receive(r, ctx.asked) // it has found the parent's level
+		r.ok(parent.Unlock())
+		r.is(receive(r, queued).err, reentrant.ErrNotHeld)
+	})
+}

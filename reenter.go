@@ -25,9 +25,11 @@ type turn struct {
 // reenter pushes a level on the hold that ctx carries. It returns nil, nil if there is none.
 // Unless re-entry is local, Redis has yet to count the level.
 func (r *request) reenter(ctx context.Context, name string) (*Hold, error) {
-	for {
+	for again := false; ; again = true {
 		via, err := scopeOf(ctx).standing(r.client, name)
 		switch {
+		case via == nil && again && r.named:
+			return nil, ErrNotHeld // as its owner, every queued worker would get in at once
 		case via == nil:
 			return nil, nil //nolint:nilnil // a stranger is no failure
 		case err != nil:
@@ -38,7 +40,7 @@ func (r *request) reenter(ctx context.Context, name string) (*Hold, error) {
 		if err := contextError(ctx); err != nil {
 			return nil, err
 		}
-		h := newHold(ctx, via.grant, via, r.goid)
+		h := r.newHold(ctx, via.grant, via)
 		if err = r.takeTurn(ctx, h); err == nil {
 			return h, nil
 		}

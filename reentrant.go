@@ -88,7 +88,7 @@ func (c *Client) Do(ctx context.Context, name string, fn func(context.Context) e
 	if fn == nil {
 		return lockError("lock", name, errNilFunc)
 	}
-	lockCtx, h, err := c.Lock(ctx, name, opts...)
+	lockCtx, h, err := c.lock(ctx, name, opts, byDo)
 	if err != nil {
 		return err
 	}
@@ -111,27 +111,32 @@ func joinRelease(err, releaseErr error) error {
 // The returned ctx carries the hold. It ends when the level is released or lost, or when ctx ends.
 // The end of ctx does not release the lock: only [Hold.Unlock] does.
 func (c *Client) Lock(ctx context.Context, name string, opts ...LockOption) (context.Context, *Hold, error) {
-	return c.lock(ctx, name, opts, false)
+	return c.lock(ctx, name, opts, byLock)
 }
 
 // TryLock is Lock without the wait: it returns [ErrBusy] if the lock is held, or has a line.
 func (c *Client) TryLock(ctx context.Context, name string, opts ...LockOption) (context.Context, *Hold, error) {
-	return c.lock(ctx, name, opts, true)
+	return c.lock(ctx, name, opts, byTryLock)
 }
 
-func (c *Client) lock(ctx context.Context, name string, opts []LockOption, once bool) (context.Context, *Hold, error) {
-	r, err := c.newRequest(ctx, opts)
+func (c *Client) lock(ctx context.Context, name string, opts []LockOption, by entryPoint) (context.Context, *Hold, error) {
+	r, err := c.newRequest(ctx, opts, by)
 	if err != nil {
 		return ctx, nil, lockError("lock", name, err)
-	}
-	if once {
-		r.maxWait = 0
 	}
 	h, err := r.acquire(ctx, name)
-	r.reportAcquisition(ctx, name, h, err)
 	if err != nil {
+		r.reportAcquisition(ctx, name, nil, err)
 		return ctx, nil, lockError("lock", name, err)
 	}
+	delivered := false
+	defer func() {
+		if !delivered { // a hook panicked, so nobody would ever release it
+			undo(h)
+		}
+	}()
+	r.deliver(ctx, h)
+	delivered = true
 	return &h.context, h, nil
 }
 
@@ -179,7 +184,9 @@ func (c *Client) Fence(ctx context.Context, name string) (int64, error) {
 func (c *Client) Close() error {
 	c.crew.Stop()
 	for _, g := range c.watchdog.stop() {
-		g.close()
+		if renewal := g.close(); renewal != nil {
+			c.store.start(renewal)
+		}
 	}
 	c.inbox.close()
 	c.crew.Wait(closeWait)

@@ -125,3 +125,20 @@ func TestScriptFlushUnderLoad(t *testing.T) {
 		equal(r, "keys", r.rdb.DBSize(r.ctx).Val(), 1)
 	})
 }
+
+func TestALateReplyDoesNotUndoAHoldThatIsBeingReleased(t *testing.T) {
+	contract(t, func(r *rig) {
+		c, proxy := r.proxied()
+		late := proxy.HoldReply("acquire")
+		_, h := r.lock(r.ctx, c, "a", reentrant.MinHold(10*time.Second)) // by the second attempt
+		release, unlocked := proxy.HoldRequest("release"), make(chan error)
+		go func() { unlocked <- h.Unlock() }()
+		receive(r, release.Sprung)
+		undoing := proxy.LoseReply("cancel")
+		late.Release()
+		receive(r, undoing.Sprung)
+		release.Release()
+		r.ok(receive(r, unlocked))
+		r.is(try(r.ctx, c, "a"), reentrant.ErrBusy)
+	})
+}

@@ -11,6 +11,7 @@ import (
 
 const (
 	replicaTimeout = 500 * time.Millisecond // for WAIT
+	briefTimeout   = 20 * time.Millisecond  // for a WAIT that is likely to be in vain
 	infoLifetime   = time.Second
 	replicaGrace   = 5 * time.Second // how long a replica that vanished is still expected
 	joinDelay      = time.Second     // a replica is sent writes from its first report after it is listed
@@ -29,6 +30,7 @@ type replicaWatch struct {
 	learned    time.Time // when the newest INFO was sent
 	shortSince time.Time // when fewer than expected were first seen; zero if they are all there
 	history    string    // the primary's replication id
+	failed     time.Time // when a call last failed
 	grew       time.Time // when expected last rose
 	promotedAt int64     // the offset at which it took over; -1 if it never did
 }
@@ -40,23 +42,42 @@ func (w *replicaWatch) current(now time.Time) (expected int, stale bool) {
 	return w.expected, w.learned.IsZero() || now.Sub(w.learned) >= infoLifetime
 }
 
+// inDoubt reports whether a replica is missing, or the next flight may reach another server.
+func (w *replicaWatch) inDoubt() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !w.shortSince.IsZero() || w.failed.After(w.learned)
+}
+
+func (w *replicaWatch) noteFailure() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.failed = time.Now()
+}
+
 // graceOver reports whether a replica has been missing for long enough to do without it.
 func (w *replicaWatch) graceOver(now time.Time) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return !w.shortSince.IsZero() && now.Sub(w.shortSince) >= replicaGrace
+	return w.watchedLocked(now) && now.Sub(w.shortSince) >= replicaGrace
+}
+
+// watchedLocked reports whether a replica is known to have been missing all along. One that came back
+// unseen, and has now been promoted, must not find its grace used up.
+func (w *replicaWatch) watchedLocked(now time.Time) bool {
+	return !w.shortSince.IsZero() && now.Sub(w.learned) < 3*infoLifetime
 }
 
 // learn takes in what a flight's INFO says of replication.
 func (w *replicaWatch) learn(f *flight) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if f.sent.Before(w.learned) {
+	section := f.replication.Val()["Replication"]
+	if f.sent.Before(w.learned) || section["role"] == "slave" {
 		return
 	}
-	w.learned = f.sent
-	section := f.replication.Val()["Replication"]
-	if section["role"] != "master" {
+	watched := w.watchedLocked(f.sent)
+	if w.learned = f.sent; section == nil {
 		return
 	}
 	present := countReplicas(section)
@@ -64,8 +85,10 @@ func (w *replicaWatch) learn(f *flight) {
 		w.grew = f.sent
 	}
 	// A replica that has taken over is not missing the replicas of its former primary.
-	promotedAt, _ := strconv.ParseInt(section["second_repl_offset"], 10, 64)
-	promoted := w.history != "" && (section["master_replid2"] == w.history || promotedAt > w.promotedAt)
+	promotedAt := promotionOffset(section)
+	promoted := w.history != "" && promotedAt > 0 && (section["master_replid2"] == w.history || promotedAt > w.promotedAt)
+	// A primary that has restarted may have been replaced meanwhile, so its grace begins again.
+	watched = watched && section["master_replid"] == w.history
 	w.history, w.promotedAt = section["master_replid"], promotedAt
 	if f.departed != nil {
 		departed, _ := f.departed.Int()
@@ -73,11 +96,22 @@ func (w *replicaWatch) learn(f *flight) {
 	}
 
 	switch {
-	case present >= w.expected, promoted, f.mayExpectFewer && !w.shortSince.IsZero():
+	case present >= w.expected, promoted, f.mayExpectFewer && watched:
 		w.expected, w.shortSince = present, time.Time{}
-	case w.shortSince.IsZero():
+	case !watched:
 		w.shortSince = f.sent
 	}
+}
+
+// promotionOffset returns the offset at which the server took over, or -1. A primary that restarts
+// from a snapshot also begins a new history, but it has no backlog from before that.
+func promotionOffset(section map[string]string) int64 {
+	began, _ := strconv.ParseInt(section["second_repl_offset"], 10, 64)
+	backlog, _ := strconv.ParseInt(section["repl_backlog_first_byte_offset"], 10, 64)
+	if backlog >= began {
+		return -1
+	}
+	return began
 }
 
 // countReplicas counts those in step. A stalled replica counts only if no other is left, so that it

@@ -56,6 +56,13 @@ func numbers(sep byte, values ...int64) string {
 	return string(text[:len(text)-1])
 }
 
+func bit(set bool) int64 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
 // A scriptCall is one EVAL for several ops in one slot.
 type scriptCall struct {
 	*redis.StringSliceCmd

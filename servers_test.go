@@ -2,6 +2,7 @@ package reentrant_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"regexp"
 	"strings"
@@ -30,6 +31,7 @@ func (r *rig) tour(connect func() redis.UniversalClient, opts ...reentrant.Optio
 	r.is(h.Unlock(), reentrant.ErrLost)
 	r.ok(c.ForceUnlock(r.ctx, "a"))
 	r.ok(try(r.ctx, c, "a"))
+	r.ok(errors.Join(c.Close(), other.Close()))
 }
 
 func TestTLS(t *testing.T) {
@@ -47,12 +49,16 @@ func TestRESP2AndAnotherDatabase(t *testing.T) {
 	})
 }
 
-// user makes the user that docs/operations.md describes, amended by more rules.
-func (r *rig) user(more ...string) func() redis.UniversalClient {
+func (r *rig) fromOperationsPage(pattern string) string {
 	page, err := os.ReadFile("docs/operations.md")
 	r.ok(err)
-	rule := regexp.MustCompile(`(?m)^ACL SETUSER locks on >PASSWORD (.*)$`).FindSubmatch(page)[1]
-	r.ok(r.rdb.ACLSetUser(r.ctx, "locks", append(strings.Fields("on >secret "+string(rule)), more...)...).Err())
+	return string(regexp.MustCompile(pattern).FindSubmatch(page)[1])
+}
+
+// user makes the user that docs/operations.md describes, amended by more rules.
+func (r *rig) user(more ...string) func() redis.UniversalClient {
+	rule := r.fromOperationsPage(`ACL SETUSER locks on >PASSWORD (.*)`)
+	r.ok(r.rdb.ACLSetUser(r.ctx, "locks", append(strings.Fields("on >secret "+rule), more...)...).Err())
 	return func() redis.UniversalClient {
 		return redistest.Closing(r, redis.NewClient(&redis.Options{Addr: r.addr, Username: "locks", Password: "secret"}))
 	}
@@ -106,10 +112,15 @@ func TestSentinelFailoverKeepsHoldersAndWaiters(t *testing.T) {
 	r := newRig(t, group.Servers[0].Addr, group.Servers[0])
 	r.tour(func() redis.UniversalClient { return group.Client(t) })
 
+	redistest.Eventually(r, "the tour's subscriptions have gone", func() bool {
+		return len(r.rdb.PubSubChannels(r.ctx, "reentrant:*").Val()) == 0
+	})
+
 	hook, renewed := renewals()
 	c := clientOn(t, group.Client(t), hook)
 	lockCtx, h := r.lock(r.ctx, c, "a", reentrant.Lease(24*time.Second))
 	waiter := r.queue(r.ctx, clientOn(t, group.Client(t)), c, "a")
+	r.awaitSubscriber()
 	group.Servers[0].Kill()
 	r.awaitRenewals(renewed, 1)
 	r.ok(context.Cause(lockCtx))

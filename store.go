@@ -44,8 +44,8 @@ func newStore(rdb redis.UniversalClient, config *config, crew *batch.Crew, repor
 	s := &store{config: config, crew: crew, report: report}
 	s.ops.New = func() any { return &op{wake: make(chan struct{}, 2)} }
 	switch rdb := rdb.(type) {
-	case *redis.Ring, *redis.MultiDBClient:
-		return nil, fmt.Errorf("%T moves keys between servers, which would let two callers hold one lock", rdb)
+	case interface{ SetAddrs(map[string]string) }, *redis.MultiDBClient: // a Ring, or a type that embeds one
+		return nil, fmt.Errorf("a Ring or MultiDBClient (%T) moves keys between servers, so two callers could hold one lock", rdb)
 	case *redis.AutoPipeliner:
 		return nil, errors.New("an AutoPipeliner cannot confirm replication: pass the client under it")
 	case clusterClient:

@@ -66,7 +66,8 @@ func (g *grant) straggled() {
 	g.mu.Unlock()
 	if over {
 		o := g.freeOp(verbCancel, time.Now())
-		o.interest = unwatched
+		// The grant that the caller had is left to its release, which may still be on its way.
+		o.parameters, o.interest = numbers(' ', g.receipt.fence), unwatched
 		g.client.store.start(o)
 	}
 }

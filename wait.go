@@ -15,6 +15,9 @@ const (
 	outagePoll   = 200 * time.Millisecond
 	foreignPoll  = 100 * time.Millisecond // another library's release tells us nothing
 
+	// maxLateGrants stops a caller whose network is too slow for its lease from keeping the lock unused.
+	maxLateGrants = 2
+
 	// leaveWait is how long a waiter whose MaxWait has passed waits to hear that Redis is there.
 	leaveWait = 200 * time.Millisecond
 )
@@ -32,6 +35,7 @@ type waiter struct {
 
 	asked time.Time // when the newest request was made; no attempt at it was sent before that
 	last  outcome   // the newest request's
+	late  int       // grants in a row that came too late to use
 	node  *node     // the last that was asked
 }
 
@@ -103,8 +107,11 @@ func (w *waiter) ask(ctx context.Context) (final bool, err error) {
 	}
 
 	err = refusal(result)
+	if w.late++; !errors.Is(err, errLateGrant) {
+		w.late = 0
+	}
 	notALock := result.status == statusForeign && result.err != nil
-	return err == nil || notALock || errors.Is(err, ErrUpgrade) || isClientClosed(err), err
+	return err == nil || notALock || w.late == maxLateGrants || errors.Is(err, ErrUpgrade) || isClientClosed(err), err
 }
 
 // sleep returns how long to wait before asking again.
@@ -113,7 +120,11 @@ func (w *waiter) sleep() time.Duration {
 		return time.Until(w.client.onTick(time.Now().Add(outagePoll), pollTick))
 	}
 	if w.last.status == statusWaiting {
-		return min(w.last.ttl, time.Until(w.client.onTick(w.asked.Add(pollInterval), pollTick)))
+		interval := pollInterval
+		if !w.client.inbox.working.Load() {
+			interval = min(interval, w.handOverTime()/2) // or its turn could pass unseen
+		}
+		return min(w.last.ttl, time.Until(w.client.onTick(w.asked.Add(interval), interval/20)))
 	}
 	if w.last.status == statusForeign {
 		// The jitter keeps processes from always asking in the same order.
@@ -122,17 +133,20 @@ func (w *waiter) sleep() time.Duration {
 	return 0
 }
 
+// handOverTime is the least that a grant by hand-over lasts, from the waiter's newest request.
+func (w *waiter) handOverTime() time.Duration {
+	return min(placeLease, w.lease.Truncate(time.Millisecond), cmp.Or(w.maxHold, forever))
+}
+
 // handedOver returns the grant that a notice brings, if it can be used without asking Redis.
 func (w *waiter) handedOver(n notice) (outcome, bool) {
 	// A grant made on an older request may have ended since. With replicas, the message comes before
-	// any of them has the grant, and WAIT covers only a write of our own.
-	if n.seq != w.grant.seq || w.last.err != nil || w.last.replicated {
+	// any of them has the grant, and WAIT covers only a write of our own. A request that was sent
+	// twice may have had its notice from a former primary.
+	if n.seq != w.grant.seq || w.last.err != nil || w.last.replicated || w.last.unsure {
 		return outcome{}, false
 	}
-	ttl := min(placeLease, n.receipt.lease)
-	if w.maxHold > 0 {
-		ttl = min(ttl, w.maxHold)
-	}
+	ttl := w.handOverTime()
 	if time.Since(w.asked) > ttl/2 {
 		return outcome{}, false // better to claim it than to start with most of it gone
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
+// awaitSubscriber also shows that a client's first waiter has heard that it is in line.
 func (r *rig) awaitSubscriber() {
 	r.Helper()
 	redistest.Eventually(r, "the client has subscribed", func() bool {
@@ -237,6 +238,7 @@ func TestAWaiterRidesOutAnOutage(t *testing.T) {
 	c := r.client()
 	r.lock(r.ctx, c, "a", reentrant.Lease(time.Hour))
 	waiter := r.queue(r.ctx, c, c, "a")
+	r.awaitSubscriber()
 	r.server.Kill()
 	r.says(c.Do(r.ctx, "a", nothing), "")
 	r.ok(r.server.Restart())
@@ -248,6 +250,7 @@ func TestAnOutageIsNeverBusy(t *testing.T) {
 		c, proxy := r.proxied()
 		r.lock(r.ctx, r.client(), "a")
 		inLine := r.queue(r.ctx, c, c, "a", reentrant.MaxWait(2*shortLease))
+		r.awaitSubscriber()
 		proxy.BlackHole()
 		brief, cancel := context.WithTimeout(r.ctx, 10*time.Millisecond)
 		defer cancel()
@@ -261,5 +264,75 @@ func TestAnOutageIsNeverBusy(t *testing.T) {
 			r.is(err, os.ErrDeadlineExceeded)
 		}
 		r.ok(c.Close())
+	})
+}
+
+// errgroup cancels its ctx with a sibling's error.
+func TestACtxWhoseCauseIsErrBusyIsNotABusyLock(t *testing.T) {
+	contract(t, func(r *rig) {
+		c, proxy := r.proxied()
+		trap := proxy.HoldRequest("acquire")
+		ctx, cancel := context.WithCancelCause(r.ctx)
+		result := lockLater(ctx, c, "a")
+		receive(r, trap.Sprung)
+		cancel(reentrant.ErrBusy)
+		r.says(receive(r, result).err, "context canceled")
+		trap.Release()
+	})
+}
+
+func TestAShortLeaseKeepsItsTurnWithoutPubSub(t *testing.T) {
+	r := realRig(t)
+	r.ok(r.rdb.ACLSetUser(r.ctx, "default", "resetchannels").Err())
+	c := r.client()
+	_, h := r.lock(r.ctx, c, "a")
+	first, second := r.queue(r.ctx, c, c, "a", reentrant.Lease(2*shortLease/3)), r.queue(r.ctx, c, c, "a")
+	r.ok(h.Unlock())
+	r.ok(r.granted(first).Unlock())
+	r.granted(second)
+}
+
+func TestCloseLeavesAHandedOverHoldItsFullLease(t *testing.T) {
+	contract(t, func(r *rig) {
+		c := r.client(reentrant.WithLease(time.Hour))
+		_, h := r.lock(r.ctx, r.client(), "a")
+		waiter := r.queue(r.ctx, c, c, "a")
+		r.awaitSubscriber()
+		r.ok(h.Unlock())
+		r.granted(waiter)
+		r.ok(c.Close())
+		redistest.Eventually(r, "it has its lease", func() bool { return r.rdb.PTTL(r.ctx, "lock:a").Val() > time.Minute })
+	})
+}
+
+func TestANetworkTooSlowForTheLeaseIsAnError(t *testing.T) {
+	contract(t, func(r *rig) {
+		c, proxy := r.proxied()
+		proxy.Delay(100 * time.Millisecond)
+		r.says(c.Do(r.ctx, "a", nothing, reentrant.Lease(100*time.Millisecond)), "after its lease")
+	})
+}
+
+func TestAMessageFromAFormerPrimaryGrantsNothing(t *testing.T) {
+	contract(t, func(r *rig) {
+		c := r.client()
+		waiting, proxy := r.proxied()
+		r.lock(r.ctx, c, "other")
+		r.queue(r.ctx, waiting, c, "other")
+		r.awaitSubscriber()
+		_, first := r.lock(r.ctx, c, "a")
+
+		reply := proxy.HoldReply("lock:a") // so the request will be sent again
+		waiter := lockLater(r.ctx, waiting, "a")
+		receive(r, reply.Sprung)
+		r.ok(first.Unlock())
+		r.ok(r.rdb.Del(r.ctx, "lock:a").Err()) // as a failover to a replica that lacks the hand-off
+		_, rival := r.lock(r.ctx, c, "a")
+		proxy.KillConnections()
+		reply.Release()
+		r.awaitLine(c, "a", 1)
+		receive(r, proxy.LoseReply("lock:a").Sprung) // it still asks
+		r.ok(rival.Unlock())
+		equal(r, "the fence rose", r.granted(waiter).Fence() > rival.Fence(), true)
 	})
 }

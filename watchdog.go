@@ -101,11 +101,37 @@ func (w *watchdog) tendLocked(g *grant, now time.Time) (renewal *op, alive bool)
 			return nil, true // still queued; another would only queue behind it
 		}
 	}
-	g.renewal = &op{
-		verb: verbKeep, renewal: true, key: g.key, subject: g.receipt.text,
-		parameters: g.keepParametersLocked(g.receipt.lease), retryUntil: g.wake, then: g.renewed,
-	}
+	g.renewal = g.renewalOpLocked(g.wake)
 	return g.renewal, true
+}
+
+func (g *grant) renewalOpLocked(retryUntil time.Time) *op {
+	return &op{
+		verb: verbKeep, renewal: true, key: g.key, subject: g.receipt.text,
+		parameters: g.keepParametersLocked(g.receipt.lease), retryUntil: retryUntil, then: g.renewed,
+	}
+}
+
+// commitMinHold lets Redis honour a MinHold even if the holder dies. That waits until the caller
+// has the hold, so that an acquisition that fails never keeps others out for more than a lease.
+func (w *watchdog) commitMinHold(g *grant, minHold time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.minHold = true; minHold > time.Until(g.deadlineTime()) {
+		g.renewAt, g.capped = time.Now(), false
+		w.rescheduleLocked(g)
+	}
+}
+
+// rescheduleLocked needs g's mutex too.
+func (w *watchdog) rescheduleLocked(g *grant) {
+	if g.heapIndex > 0 {
+		g.wake = g.nextWakeLocked()
+		heap.Fix(&w.grants, g.heapIndex-1)
+		w.armLocked()
+	}
 }
 
 func (g *grant) nextWakeLocked() time.Time {
@@ -125,7 +151,7 @@ func (g *grant) renewed(o *op) {
 	if g.renewal == o {
 		g.renewal = nil
 	}
-	if g.checkLocked(); g.state != held {
+	if g.checkLocked(); !g.leasedLocked() {
 		return
 	}
 	if o.err != nil {
@@ -133,17 +159,13 @@ func (g *grant) renewed(o *op) {
 		g.client.reportRenewal(g, o.err)
 		return
 	}
-	if g.keptLocked(o.reply, 0); g.state != held {
+	if g.keptLocked(o.reply, 0); !g.leasedLocked() {
 		return
 	}
 	g.extendLocked(o.sent, o.ttl)
-	g.capped = g.capped || o.ttl < g.receipt.lease
+	g.capped, g.provisional = g.capped || o.ttl < g.receipt.lease, false
 	g.client.reportRenewal(g, nil)
-	if g.heapIndex > 0 {
-		g.wake = g.nextWakeLocked()
-		heap.Fix(&w.grants, g.heapIndex-1)
-		w.armLocked()
-	}
+	w.rescheduleLocked(g)
 }
 
 // grantsOf looks at every grant, so it is for rare calls only.

@@ -32,6 +32,7 @@ if verbs.acquire then
     if twin and leaseLeft(twin) > 0 then
       if e then unlink(lock, e) end
       if terms.limit + 0 < twin.terms.limit + 0 then return 'upgrade' end
+      if get(lock, owner) + 0 >= 10000 then return 'error the depth of nesting is limited to 10000' end
       e = insert(lock, twin.id, id, owner, twin.terms)
       e.fence, e.since, lock.writes['\0o' .. owner] = twin.fence, twin.since, id
       return granted(lock, e)

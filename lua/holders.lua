@@ -53,11 +53,15 @@ local function retire(lock, e, honourMinHold)
       return setEnd(lock, e, e.since + e.terms.minHold)
     end
   end
-  if e.fence ~= '0' then
-    lock.holders = lock.holders - 1
-    if lock.holders == 0 then lock.soonest, lock.heldUntil = NEVER, 0 end
-  end
   unlink(lock, e)
+  if e.fence == '0' then return end
+  lock.holders = lock.holders - 1
+  if lock.holders == 0 then
+    lock.soonest, lock.heldUntil = NEVER, 0
+  elseif lock.holders == 1 then -- the key need not outlast the one that is left
+    local last = entry(lock, lock.first)
+    setEnd(lock, last, last.ends)
+  end
 end
 
 -- The owner's newest live entry, or false.

@@ -31,7 +31,7 @@ local function settle(lock, caller, tidy)
   while lock.cursor ~= '' do
     lock.changed = true
     local e = lock.cursor ~= lock.head and entry(lock, lock.cursor)
-    if e and not spend(lock, 1) then return end
+    if e and not spend(lock, 1) then break end
     lock.cursor = e and after(lock, e.id) or ''
     if e and e.ends <= now then
       retire(lock, e)
@@ -53,7 +53,7 @@ local function settle(lock, caller, tidy)
     elseif not FENCE_KEY then
       lock.unfinished = 50
       return
-    elseif lock.holders > 0 and not spend(lock, 2) then
+    elseif lock.holders > 0 and e ~= caller and not spend(lock, 2) then
       return
     else
       -- It holds only until its place would have ended, so a dead waiter costs no more than that.

@@ -16,12 +16,12 @@ if verbs.release then
   end
 end
 
--- cancel: undoes an acquisition, whether it waits or was granted. The subject is its id.
+-- cancel: undoes an acquisition, whether it waits or was granted. The subject is its id, and the
+-- parameter, if any, is the fence of a grant to spare.
 if verbs.cancel then
-  function verbs.cancel(lock, id)
+  function verbs.cancel(lock, id, spared)
     local e = entry(lock, id)
-    local released = e and e.fence ~= '0' and e.count == 0 -- and kept only for its MinHold
-    return leave(lock, not released and e, false)
+    return leave(lock, e and (e.fence == '0' or e.fence ~= spared) and e, false)
   end
 end
 

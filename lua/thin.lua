@@ -31,7 +31,7 @@ do
       return
     end
 
-    local lease = verb == 'keep' and match(parameters, '^([1-9]%d*) %d+ 1 0$')
+    local lease = verb == 'keep' and match(parameters, '^([1-9]%d*) %d+ 1 0 ')
     if not (lease or verb == 'release') then return end
     local keys, ops, count, tryCall = {}, {}, 0, redis.pcall
     for op = first, last do
