@@ -23,7 +23,7 @@ func startCluster(t *testing.T) *deployment {
 	nodes := nodesOf(t, servers)
 	return &deployment{
 		t: t, nodes: nodes, replicas: 1, manager: cluster{t, nodes},
-		servers: worker.Servers{Addrs: redistest.Addrs(servers)},
+		access: worker.Servers{Addrs: redistest.Addrs(servers)},
 	}
 }
 

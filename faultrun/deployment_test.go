@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -24,7 +25,7 @@ type deployment struct {
 	nodes     []node
 	sentinels []*redistest.Server
 	replicas  int // of each primary
-	servers   worker.Servers
+	access    worker.Servers
 	manager
 }
 
@@ -58,12 +59,12 @@ func nodesOf(t *testing.T, servers []*redistest.Server) (nodes []node) {
 	return nodes
 }
 
-func (d *deployment) addrs() []string {
-	addrs := redistest.Addrs(d.sentinels)
+func (d *deployment) servers() []*redistest.Server {
+	servers := slices.Clone(d.sentinels)
 	for _, n := range d.nodes {
-		addrs = append(addrs, n.Addr)
+		servers = append(servers, n.Server)
 	}
-	return addrs
+	return servers
 }
 
 func (d *deployment) takesWrites(n node, g group) bool {
@@ -104,6 +105,16 @@ func (d *deployment) restartEmpty(n node) {
 	}
 	must(d.t, n.Restart())
 }
+
+// logState shows what the servers and Sentinels make of replication, to explain a failure.
+func (d *deployment) logState() {
+	for _, s := range d.servers() {
+		info, err := s.Client(d.t).Info(d.t.Context(), "default").Result()
+		d.t.Log(s.Addr, replicationLines.FindAllString(info, -1), err)
+	}
+}
+
+var replicationLines = regexp.MustCompile(`(?m)^(role|slave\d|master\d|master_port|master_link_status|sentinel_tilt):\S+`)
 
 // leftovers returns the keys, other than those that keep the last fence, on any server.
 func (d *deployment) leftovers() (keys []string) {

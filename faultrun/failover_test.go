@@ -10,6 +10,7 @@ import (
 	"github.com/reentrant/reentrant/faultrun/history"
 	"github.com/reentrant/reentrant/faultrun/worker"
 	"github.com/reentrant/reentrant/internal/faultproxy"
+	"github.com/reentrant/reentrant/internal/redistest"
 )
 
 // unrenewed is a lease so long that no renewal tells its holder of a loss in the course of a fault.
@@ -44,6 +45,7 @@ func (r *run) beginFailover(g group) *failover {
 		return f.keptFence != 0
 	})
 	r.awaitRecovery()
+	r.failOverAfter(time.Second)
 	f.began = history.Now()
 	r.failovers = append(r.failovers, f)
 	return f
@@ -80,6 +82,7 @@ func (r *run) endFailover() {
 	}
 	f := r.failovers[len(r.failovers)-1]
 	f.recovered = history.Now()
+	r.failOverAfter(redistest.Patience)
 	r.await("Redis answers", func() bool {
 		state, err := r.inspector.Inspect(r.t.Context(), f.group.kept())
 		f.kept = state.Fence == f.keptFence

@@ -70,7 +70,7 @@ type run struct {
 
 func startRun(d *deployment, l load) *run {
 	t, counterServer := d.t, redistest.Start(d.t)
-	inspector, err := reentrant.New(redistest.Closing(t, d.servers.Connect()))
+	inspector, err := reentrant.New(redistest.Closing(t, d.access.Connect()))
 	must(t, err)
 	r := &run{
 		deployment: d, load: l, inspector: redistest.Closing(t, inspector),
@@ -78,12 +78,12 @@ func startRun(d *deployment, l load) *run {
 	}
 	for i := range victims + 1 {
 		c := &client{t: t, binary: l.binary, log: &r.log, config: worker.Config{
-			Worker: i, Seed: l.seed + uint64(i)<<32, Servers: d.servers, Counter: counterServer.Addr,
+			Worker: i, Seed: l.seed + uint64(i)<<32, Servers: d.access, Counter: counterServer.Addr,
 			Lanes: witnessLanes(), Pause: l.pause, LocalReentry: i == 0, SkipWait: l.skipWait,
 		}}
 		if i < victims {
 			c.config.Lanes = slices.Repeat([]worker.Lane{{Job: worker.Mix, Names: namesOf(groups, group.contended)}}, l.lanes)
-			c.routeThroughProxies(d.addrs())
+			c.routeThroughProxies(redistest.Addrs(d.servers()))
 		}
 		r.start(c)
 		t.Cleanup(c.kill)

@@ -5,6 +5,7 @@ package faultrun
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -23,9 +24,20 @@ func startSentinel(t *testing.T, replicas int) *deployment {
 	for _, s := range g.Sentinels {
 		m.clients = append(m.clients, redistest.Closing(t, redis.NewSentinelClient(&redis.Options{Addr: s.Addr})))
 	}
-	return &deployment{
+	d := &deployment{
 		t: t, nodes: nodesOf(t, g.Servers), sentinels: g.Sentinels, replicas: replicas, manager: m,
-		servers: worker.Servers{Addrs: redistest.Addrs(g.Sentinels), MasterName: redistest.SentinelName},
+		access: worker.Servers{Addrs: redistest.Addrs(g.Sentinels), MasterName: redistest.SentinelName},
+	}
+	d.failOverAfter(redistest.Patience)
+	return d
+}
+
+// failOverAfter sets how long the Sentinels, if there are any, bear with a silent primary. That is
+// short only in a failover, because a mere restart would begin one in the midst of the next fault.
+func (d *deployment) failOverAfter(silence time.Duration) {
+	for _, s := range d.sentinels {
+		must(d.t, s.Client(d.t).Do(d.t.Context(),
+			"sentinel", "set", redistest.SentinelName, "down-after-milliseconds", silence.Milliseconds()).Err())
 	}
 }
 

@@ -43,6 +43,9 @@ func (s *summary) count(f fault) {
 
 // add checks a run, and fails its test for a violation or, in the long run, a missed target.
 func (s *summary) add(r *run) {
+	if r.t.Failed() {
+		r.logState()
+	}
 	for _, c := range r.clients {
 		c.kill()
 	}
