@@ -142,20 +142,18 @@ func (r *run) killPrimaryAhead(at target) {
 }
 
 // waitersMoved returns how long after the new primary took writes the witness's line moved again.
-// That is the end of its longest standstill: a grant or two may still come from the old primary.
+// A line that then stands still for longer than the target has not yet moved.
 func (f *failover) waitersMoved(attempts []history.Attempt) time.Duration {
-	grants := []history.Time{f.began}
+	var grants []history.Time
 	for _, a := range attempts {
-		if a.Name == f.group.relayed() && a.Granted > f.began && a.Granted <= f.recovered {
+		if a.Name == f.group.relayed() && a.Granted > f.writable && a.Granted <= f.recovered {
 			grants = append(grants, a.Granted)
 		}
 	}
 	slices.Sort(grants)
-	var longest, moved history.Time
-	for i, granted := range grants[1:] {
-		if standstill := granted - max(grants[i], f.writable); standstill > longest {
-			longest, moved = standstill, granted
-		}
+	last := len(grants) - 1 // recovery has waited for at least one
+	for last > 0 && grants[last]-grants[last-1] <= waiterTarget {
+		last--
 	}
-	return max(0, moved-f.writable)
+	return grants[last] - f.writable
 }
