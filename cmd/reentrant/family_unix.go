@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"maps"
-	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -27,9 +26,10 @@ type process struct {
 	started int64
 }
 
-// A family is the living descendants of this process. It remembers them, so it keeps those whose
-// parent has died since.
+// A family is some processes and their living descendants. It remembers them, so it keeps those
+// whose parent has died since.
 type family struct {
+	isRoot  func(parent int, p process) bool
 	members map[process]bool
 }
 
@@ -45,10 +45,9 @@ func (f *family) update() {
 			}
 		}
 	}
-	self := os.Getpid()
 	for parent, children := range childrenOf {
 		for _, p := range children {
-			if parent == self || f.members[p] {
+			if f.members[p] || f.isRoot(parent, p) {
 				add(p)
 			}
 		}

@@ -113,10 +113,14 @@ func TestLossStopsADaemonizedChild(t *testing.T) {
 	p.finish(exitLost)
 }
 
-func TestTheJobDiesWithTheWrapper(t *testing.T) {
+func TestTheJobAndItsChildrenDieWithTheWrapper(t *testing.T) {
 	requireLinux(t)
-	p := miniSite(t).startScript(`trap "" TERM; echo ready; exec sleep 60`).expect("ready")
-	p.signal(syscall.SIGKILL).finish(killed)
+	for _, script := range []string{
+		`trap "" TERM; echo ready; exec sleep 60`,
+		`(setsid sleep 60 &); sh -c 'echo ready; exec sleep 60'; true`,
+	} {
+		miniSite(t).startScript(script).expect("ready").signal(syscall.SIGKILL).finish(killed)
+	}
 }
 
 func requireLinux(t *testing.T) {

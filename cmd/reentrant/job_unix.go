@@ -32,11 +32,18 @@ func runJob(cmd *exec.Cmd, signals chan os.Signal, lost <-chan struct{}, grace t
 	signal.Notify(children, unix.SIGCHLD)
 	signal.Notify(signals, unix.SIGTSTP, unix.SIGCONT)
 	bindToThisProcess(cmd)
+	guard, dismissGuard, err := startGuard(cmd)
+	if err != nil {
+		say("if this process is killed, the command's children will go on: %v", err)
+	} else {
+		defer dismissGuard()
+	}
 	if err := cmd.Start(); err != nil {
 		return startError(err)
 	}
 
 	j := &job{pid: cmd.Process.Pid}
+	j.family.isRoot = func(parent int, p process) bool { return parent == os.Getpid() && p.pid != guard }
 	for j.end == nil {
 		select {
 		case <-lost:

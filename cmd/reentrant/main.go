@@ -26,6 +26,9 @@ type commandLine struct {
 }
 
 func main() {
+	if actAsGuard() {
+		return
+	}
 	logging.Disable() // go-redis would repeat, once per attempt, the errors that it returns
 	exit(execute(os.Args[1:]))
 }
