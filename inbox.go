@@ -103,6 +103,16 @@ func (in *inbox) listenLocked() {
 	in.client.crew.Go(func() { listener.Run(ctx, in.rdb) })
 }
 
+// resubscribe leaves a former primary, on which go-redis would stay for about 10 s.
+func (in *inbox) resubscribe() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.stop != nil {
+		in.stop()
+		in.listenLocked()
+	}
+}
+
 func (in *inbox) receive(payload string) {
 	w := words(payload)
 	id := w.next()

@@ -75,7 +75,7 @@ func newClient(rdb redis.UniversalClient, opts []Option) (*Client, error) {
 	c.watchdog = watchdog{client: c}
 	c.inbox = inbox{client: c, rdb: rdb, address: newID("")}
 	c.reports = batch.Lane[func()]{Crew: c.crew, Workers: 1, Size: batchWeight, Handle: runReports}
-	c.store, err = newStore(rdb, config, c.crew, c.reports.Add)
+	c.store, err = newStore(rdb, c)
 	return c, err
 }
 

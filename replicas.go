@@ -68,17 +68,17 @@ func (w *replicaWatch) watchedLocked(now time.Time) bool {
 	return !w.shortSince.IsZero() && now.Sub(w.learned) < 3*infoLifetime
 }
 
-// learn takes in what a flight's INFO says of replication.
-func (w *replicaWatch) learn(f *flight) {
+// learn takes in what a flight's INFO says of replication, and reports whether it is from a new primary.
+func (w *replicaWatch) learn(f *flight) (promoted bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	section := f.replication.Val()["Replication"]
 	if f.sent.Before(w.learned) || section["role"] == "slave" {
-		return
+		return false
 	}
 	watched := w.watchedLocked(f.sent)
 	if w.learned = f.sent; section == nil {
-		return
+		return false
 	}
 	present := countReplicas(section)
 	if present > w.expected {
@@ -86,7 +86,7 @@ func (w *replicaWatch) learn(f *flight) {
 	}
 	// A replica that has taken over is not missing the replicas of its former primary.
 	promotedAt := promotionOffset(section)
-	promoted := w.history != "" && promotedAt > 0 && (section["master_replid2"] == w.history || promotedAt > w.promotedAt)
+	promoted = w.history != "" && promotedAt > 0 && (section["master_replid2"] == w.history || promotedAt > w.promotedAt)
 	// A primary that has restarted may have been replaced meanwhile, so its grace begins again.
 	watched = watched && section["master_replid"] == w.history
 	w.history, w.promotedAt = section["master_replid"], promotedAt
@@ -101,6 +101,7 @@ func (w *replicaWatch) learn(f *flight) {
 	case !watched:
 		w.shortSince = f.sent
 	}
+	return promoted
 }
 
 // promotionOffset returns the offset at which the server took over, or -1. A primary that restarts

@@ -28,9 +28,10 @@ var errNoAnswer = fmt.Errorf("no answer from Redis: %w", os.ErrDeadlineExceeded)
 //
 // An op goes start → route → a node's lane → node.fly → finish, or back to route by way of retry.
 type store struct {
-	config *config
-	crew   *batch.Crew
-	report func(...func()) // runs users' code, such as a logger, away from the lanes
+	config     *config
+	crew       *batch.Crew
+	failedOver func()          // a replica has taken over
+	report     func(...func()) // runs users' code, such as a logger, away from the lanes
 
 	single  *node    // the server, unless it is a cluster
 	cluster *cluster // the servers, if it is
@@ -40,8 +41,8 @@ type store struct {
 	evicts     sync.Once
 }
 
-func newStore(rdb redis.UniversalClient, config *config, crew *batch.Crew, report func(...func())) (*store, error) {
-	s := &store{config: config, crew: crew, report: report}
+func newStore(rdb redis.UniversalClient, c *Client) (*store, error) {
+	s := &store{config: c.config, crew: c.crew, failedOver: c.inbox.resubscribe, report: c.reports.Add}
 	s.ops.New = func() any { return &op{wake: make(chan struct{}, 2)} }
 	switch rdb := rdb.(type) {
 	case interface{ SetAddrs(map[string]string) }, *redis.MultiDBClient: // a Ring, or a type that embeds one

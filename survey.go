@@ -18,7 +18,9 @@ func (n *node) askForInfo(f *flight) {
 // readInfo takes in the server's answer to askForInfo, or its refusal.
 func (n *node) readInfo(f *flight) {
 	s, err := n.store, f.replication.Err()
-	n.replicas.learn(f)
+	if n.replicas.learn(f) {
+		s.failedOver()
+	}
 	n.keepSurveying()
 	if err != nil && s.config.replicas == nil {
 		s.noReplInfo.Do(func() {
