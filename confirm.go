@@ -73,7 +73,8 @@ func (n *node) confirmation(f *flight) (replicated bool, unconfirmed error) {
 // landUnconfirmed deals with an answered op that the replicas may lack, and returns an op to send
 // again, if any.
 func landUnconfirmed(o *op, err, unconfirmed error) (again *op) {
-	switch granted := o.grants() && (o.status == statusGranted || o.status == statusKept); {
+	// "Gone" counts no more than "kept": it may come from a former primary that restarted empty.
+	switch granted := o.renewal || (o.grants() && o.status == statusGranted); {
 	case o.frees():
 		// The caller is done, but a failover would bring the lock back for the rest of its lease.
 		again = &op{

@@ -110,3 +110,17 @@ func TestMinReplicasToWriteIsNotReplicated(t *testing.T) {
 	r := realRig(t, "min-replicas-to-write 1")
 	r.is(r.client().Do(r.ctx, "a", nothing), reentrant.ErrNotReplicated)
 }
+
+// The answer may come from a former primary that restarted empty, while the new one has the lock.
+func TestAnUnconfirmedRenewalIsNoProofOfLoss(t *testing.T) {
+	r := realRig(t)
+	_, link := r.replica()
+	hook, renewed := renewals()
+	lockCtx, _ := r.lock(r.ctx, r.client(hook), "a", reentrant.Lease(9*time.Second))
+	link.BlackHole()
+	r.ok(r.rdb.Del(r.ctx, "lock:a").Err())
+	r.is(receive(r, renewed), reentrant.ErrNotReplicated)
+	r.ok(lockCtx.Err())
+	link.Heal()
+	r.ends(lockCtx, reentrant.ErrLost)
+}
