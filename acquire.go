@@ -2,11 +2,11 @@ package reentrant
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/petermattis/goid"
 )
 
@@ -134,23 +134,20 @@ func (r *request) take(ctx context.Context, name string) (*Hold, error) {
 
 func (r *request) newGrant(name string) *grant {
 	c := r.client
-	owner := r.owner
+	random, owner := newUUID(), r.owner
 	if !r.named {
-		owner = NewOwner()
+		owner = ownerFor(r.goid, random)
 	}
 	return &grant{
-		client: c, name: name, key: c.key(name), id: newID(c.inbox.address + "."),
+		client: c, name: name, key: c.key(name), id: shortID(c.inbox.address, random),
 		owner: owner, named: r.named, born: time.Now(),
 	}
 }
 
-// newID appends 72 random bits to prefix; an id must differ only from the others in its lock. A
-// counter would repeat in two copies of one VM snapshot, and Redis would take the second copy's
-// acquisition for a replay of the first's.
-func newID(prefix string) string {
-	var random [9]byte
-	_, _ = rand.Read(random[:]) // never fails
-	return string(base64.RawURLEncoding.AppendEncode(append(make([]byte, 0, 32), prefix...), random[:]))
+// shortID appends 70 of a UUID's random bits to prefix. An id must differ only from the others in its
+// lock, and the script pays for every byte of it.
+func shortID(prefix string, random uuid.UUID) string {
+	return string(base64.RawURLEncoding.AppendEncode(append(make([]byte, 0, 32), prefix...), random[7:]))
 }
 
 // acquireOp returns the acquisition's next request. Until the grant is made, only the acquiring
@@ -163,7 +160,7 @@ func (r *request) acquireOp(g *grant, wait bool, now time.Time) *op {
 		parameters = r.acquireParameters(g.seq, wait)
 	}
 	o := c.store.newOp(verbAcquire, g.key, g.id, parameters, now)
-	o.owner, o.straggler = ownerField(g.owner), g
+	o.owner, o.straggler, o.general = ownerField(g.owner), g, g.seq > 1
 	return o
 }
 

@@ -81,6 +81,11 @@ func scriptTime(b *testing.B, rdb *redis.Client) {
 		b.ReportMetric(micros/float64(b.N), "lua-µs/op")
 		b.ReportMetric(micros/calls, "lua-µs/call")
 	}
+	var median, p99 float64
+	stats = rdb.InfoMap(b.Context(), "latencystats").Item("Latencystats", "latency_percentiles_usec_evalsha")
+	if _, err := fmt.Sscanf(stats, "p50=%f,p99=%f", &median, &p99); err == nil {
+		b.ReportMetric(p99, "lua-p99-µs/call")
+	}
 }
 
 func BenchmarkLoneCaller(b *testing.B) {
@@ -215,6 +220,45 @@ func BenchmarkNesting(b *testing.B) {
 				}
 			})
 		}
+	}
+}
+
+// Each op is a chain of three nested calls, or a turn on a name that two goroutines share.
+func BenchmarkManyFullLocks(b *testing.B) {
+	run := func(b *testing.B, work func(c *reentrant.Client, name string) error) {
+		rdb := benchServer(b)
+		c := clientOn(b, rdb)
+		crowd(b, 512, func(name string) error { return work(c, name) })
+		scriptTime(b, rdb)
+	}
+	b.Run("nested", func(b *testing.B) {
+		run(b, func(c *reentrant.Client, name string) error {
+			return c.Do(context.Background(), name, func(ctx context.Context) error {
+				return c.Do(ctx, name, func(ctx context.Context) error { return c.Do(ctx, name, nothing) })
+			})
+		})
+	})
+	b.Run("pairs", func(b *testing.B) {
+		run(b, func(c *reentrant.Client, name string) error {
+			number, _ := strconv.Atoi(name)
+			return c.Do(context.Background(), strconv.Itoa(number/2), nothing)
+		})
+	})
+}
+
+// Each op is one more reader coming and going.
+func BenchmarkReaders(b *testing.B) {
+	for _, readers := range []int{10, 1000} {
+		b.Run(fmt.Sprintf("inside=%d", readers), func(b *testing.B) {
+			c := clientOn(b, benchServer(b))
+			for range readers {
+				_, _, err := c.Lock(b.Context(), "a", reentrant.Shared())
+				check(b, err)
+			}
+			for b.Loop() {
+				check(b, lockAndUnlock(b.Context(), c, "a", reentrant.Shared()))
+			}
+		})
 	}
 }
 

@@ -2,6 +2,7 @@ package reentrant
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,7 +29,7 @@ type notice struct {
 type inbox struct {
 	client  *Client
 	rdb     redis.UniversalClient
-	address string        // begins the id of each of the client's acquisitions
+	address string        // ends in a dot, and begins the id of each of the client's acquisitions
 	heard   atomic.Uint64 // counts the events that a waiter may have missed by not yet being expected
 	working atomic.Bool   // the subscription is, as far as is known
 	refused sync.Once
@@ -94,7 +95,7 @@ func (in *inbox) listenLocked() {
 	ctx, stop := context.WithCancel(context.Background())
 	in.stop = stop
 	listener := listen.Listener{
-		Channel:    channelPrefix + in.address,
+		Channel:    channelPrefix + strings.TrimSuffix(in.address, "."),
 		Subscribed: in.subscribed,
 		Message:    in.receive,
 		Failed:     in.failed,

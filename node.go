@@ -19,7 +19,7 @@ const (
 	batchWeight      = 256 // see op.weight; keeps a script call under about 2 ms
 )
 
-var errUnsettled = errors.New("the lock's slot is migrating, or its line is being cleared")
+var errUnsettled = errors.New("the lock's slot is migrating, or Redis is too busy")
 
 // A node is one primary. Each has its own lanes, so a server that is down holds up no other.
 type node struct {
@@ -35,7 +35,7 @@ type node struct {
 
 func newNode(s *store, rdb redis.Cmdable) *node {
 	n := &node{store: s, rdb: rdb, failover: failoverOptions(rdb)}
-	n.calls = batch.Lane[*op]{Crew: s.crew, Workers: callsInFlight, Size: batchWeight, Weigh: (*op).weight, Handle: n.fly}
+	n.calls = batch.Lane[*op]{Crew: s.crew, Workers: callsInFlight, Crowd: batchWeight / 2, Size: batchWeight, Weigh: (*op).weight, Handle: n.fly}
 	n.renewals = batch.Lane[*op]{Crew: s.crew, Workers: renewalsInFlight, Size: batchWeight, Weigh: (*op).weight, Handle: n.fly}
 	return n
 }
@@ -154,7 +154,7 @@ func (n *node) land(f *flight) {
 			switch {
 			case o.status == statusAgain:
 				if !o.alone {
-					o.failures = 0 // each call clears more, so there is nothing to wait for
+					o.failures, o.general = 0, true // the call ran out of time, so there is nothing to wait for
 				}
 				o.alone, o.askAt = false, ""
 				unsettled = append(unsettled, o)

@@ -27,6 +27,7 @@ type op struct {
 	// What to do. The caller sets these before the store sees the op.
 	verb       verb
 	renewal    bool // travels in a lane of its own
+	general    bool // it is known not to find a thin lock
 	key        string
 	parameters string
 	subject    string
@@ -86,11 +87,15 @@ func (o *op) frees() bool { return o.verb <= verbCancel }
 // needsReplicas reports whether a failover that forgot the op would do harm.
 func (o *op) needsReplicas() bool { return o.grants() || o.frees() }
 
-// weight is roughly what the op costs Redis, with a thin operation on a short key as 1.
+// weight is roughly what the op costs Redis, with a thin renewal of a short key as 1.
 func (o *op) weight() int {
-	weight := 2
-	if o.renewal {
+	weight := 8
+	switch {
+	case o.general:
+	case o.renewal:
 		weight = 1
+	case o.verb == verbAcquire || o.verb == verbRelease:
+		weight = 2
 	}
 	return weight + len(o.key)/512
 }

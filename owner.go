@@ -2,6 +2,7 @@ package reentrant
 
 import (
 	"context"
+	"crypto/rand"
 	"os"
 	"strconv"
 	"sync"
@@ -19,10 +20,20 @@ var ownerPrefix = sync.OnceValue(func() string {
 })
 
 // NewOwner returns a token that nobody else has: <host>_<process>-<goroutine>_<uuid>.
-func NewOwner() Owner {
+func NewOwner() Owner { return ownerFor(goid.Get(), newUUID()) }
+
+func ownerFor(goroutine int64, id uuid.UUID) Owner {
 	token := append(make([]byte, 0, 128), ownerPrefix()...)
-	token = append(strconv.AppendInt(token, goid.Get(), 10), '_')
-	return Owner(append(token, uuid.NewString()...))
+	token = append(strconv.AppendInt(token, goroutine, 10), '_')
+	return Owner(append(token, id.String()...))
+}
+
+// newUUID is uuid.New without its allocation. The bits come from the system, since a generator or a
+// counter would repeat in two copies of one VM snapshot, and they would be one holder.
+func newUUID() (id uuid.UUID) {
+	_, _ = rand.Read(id[:])                         // never fails
+	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80 // version 4
+	return id
 }
 
 // WithOwner names the owner of the locks taken with the returned ctx, such as a request id.

@@ -37,11 +37,11 @@ func (r *request) reenter(ctx context.Context, name string) (*Hold, error) {
 		case r.limit < via.grant.receipt.limit:
 			return nil, ErrUpgrade
 		}
-		if err := contextError(ctx); err != nil {
-			return nil, err
-		}
 		h := r.newHold(ctx, via.grant, via)
-		if err = r.takeTurn(ctx, h); err == nil {
+		if err = contextError(h.ctx); err == nil {
+			err = r.takeTurn(ctx, h)
+		}
+		if err == nil {
 			return h, nil
 		}
 		h.cancel(err)

@@ -73,7 +73,7 @@ func newClient(rdb redis.UniversalClient, opts []Option) (*Client, error) {
 	c.defaults = lockOptions{terms: terms{lease: config.lease}, maxWait: forever}
 	c.usualParameters = c.defaults.acquireParameters(1, true)
 	c.watchdog = watchdog{client: c}
-	c.inbox = inbox{client: c, rdb: rdb, address: newID("")}
+	c.inbox = inbox{client: c, rdb: rdb, address: shortID("", newUUID()) + "."}
 	c.reports = batch.Lane[func()]{Crew: c.crew, Workers: 1, Size: batchWeight, Handle: runReports}
 	c.store, err = newStore(rdb, c)
 	return c, err

@@ -1,5 +1,5 @@
 -- Runs the operations that thin.lua left. Each lock is loaded and saved once, and fails by itself.
--- A failed operation's result is 'error <text>'.
+-- A failed operation's result is 'error <text>'. One that there is no time for gets 'again'.
 
 local locks, failures = {}, nil
 
@@ -31,7 +31,16 @@ local function attempt(step, key, ...)
   end
 end
 
-for _, op in ipairs(leftovers) do attempt(serve, KEYS[op[1]], unpack(op)) end
+local allowance = 96 -- about 1.5 ms: an operation costs 1, and a lock 2 more
+for _, op in ipairs(leftovers) do
+  local key = KEYS[op[1]]
+  if allowance > 0 then
+    allowance = allowance - (locks[key] and 1 or 3)
+    attempt(serve, key, unpack(op))
+  else
+    replies[op[1]] = 'again'
+  end
+end
 for key in pairs(locks) do attempt(commit, key) end
 
 for i = 1, failures and #leftovers or 0 do

@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"context"
 	"runtime"
 	"sync"
 	"time"
@@ -19,6 +18,7 @@ type Lane[T any] struct {
 	Crew    *Crew
 	Workers int                // the most batches in progress at once
 	Size    int                // the most weight in a batch; a heavier item goes alone
+	Crowd   int                // with more items than this in progress, small batches wait to grow; 0 for never
 	Weigh   func(T) int        // nil weighs every item as 1
 	Handle  func(*Worker, []T) // may reorder the slice, but must not keep it
 
@@ -26,6 +26,7 @@ type Lane[T any] struct {
 	queue    []T
 	head     int // queue[:head] has been taken
 	running  int // workers, idle ones too
+	handling int // items that workers have
 	idle     []*Worker
 	summoned bool // a worker is on its way to the queue
 }
@@ -40,7 +41,7 @@ func (l *Lane[T]) Add(items ...T) {
 
 func (l *Lane[T]) summonLocked() {
 	switch {
-	case l.summoned || l.head == len(l.queue):
+	case l.summoned || l.head == len(l.queue) || l.holdBackLocked():
 	case len(l.idle) > 0:
 		l.summoned = true
 		w := l.idle[len(l.idle)-1]
@@ -53,10 +54,16 @@ func (l *Lane[T]) summonLocked() {
 	}
 }
 
+// holdBackLocked keeps a heavily loaded lane from spending a whole call on a few stragglers. They go
+// when more have come, or when a batch ends.
+func (l *Lane[T]) holdBackLocked() bool {
+	return l.Crowd > 0 && len(l.queue)-l.head < min(l.handling-l.Crowd, l.Crowd)
+}
+
 func (l *Lane[T]) work() {
-	w := newWorker(l.replaceWorker)
-	defer w.cancel()
 	var items []T
+	w := newWorker(func() { l.replaceWorker(len(items)) })
+	defer w.cancel()
 	for crowded := false; ; {
 		if crowded {
 			// Callers that the last batch woke are about to add more: let them run first.
@@ -71,7 +78,7 @@ func (l *Lane[T]) work() {
 			}
 			clear(items)
 		}
-		if !l.rest(w) {
+		if !l.rest(w, len(items)) {
 			return
 		}
 	}
@@ -93,7 +100,7 @@ func (l *Lane[T]) take(items []T) (_ []T, crowded bool) {
 		}
 	}
 	items = append(items, l.queue[l.head:end]...)
-	l.head = end
+	l.head, l.handling = end, l.handling+len(items)
 	if l.head >= len(l.queue)-l.head {
 		left := copy(l.queue, l.queue[l.head:])
 		clear(l.queue[left:])
@@ -105,8 +112,9 @@ func (l *Lane[T]) take(items []T) (_ []T, crowded bool) {
 }
 
 // rest blocks until there is work for w, and returns false if w should end instead.
-func (l *Lane[T]) rest(w *Worker) bool {
+func (l *Lane[T]) rest(w *Worker, handled int) bool {
 	l.mu.Lock()
+	l.handling -= handled
 	l.idle = append(l.idle, w)
 	l.summonLocked()
 	l.mu.Unlock()
@@ -134,55 +142,10 @@ func (l *Lane[T]) rest(w *Worker) bool {
 	return true
 }
 
-func (l *Lane[T]) replaceWorker() {
+func (l *Lane[T]) replaceWorker(writtenOff int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.handling -= writtenOff
 	l.running--
 	l.summonLocked()
-}
-
-// A Worker is the goroutine that handles a batch.
-type Worker struct {
-	ctx        context.Context
-	cancel     context.CancelFunc
-	wake       chan struct{}
-	idleTimer  *time.Timer
-	stallTimer *time.Timer
-	onStall    chan func()
-	writtenOff chan struct{}
-	replaced   bool
-}
-
-func newWorker(replace func()) *Worker {
-	w := &Worker{
-		wake:       make(chan struct{}, 1),
-		idleTimer:  time.NewTimer(linger),
-		onStall:    make(chan func(), 1),
-		writtenOff: make(chan struct{}),
-	}
-	w.ctx, w.cancel = context.WithCancel(context.Background())
-	w.stallTimer = time.AfterFunc(time.Hour, func() {
-		(<-w.onStall)()
-		w.cancel()
-		replace()
-		close(w.writtenOff)
-	})
-	w.stallTimer.Stop()
-	return w
-}
-
-// Block runs a call that may ignore its ctx, and reports whether it returned within limit. If it
-// does not, stalled runs on another goroutine and the lane goes on with another worker; Block still
-// returns only after both call and stalled have. A handler must not call it again after that.
-func (w *Worker) Block(limit time.Duration, call func(context.Context), stalled func()) bool {
-	w.onStall <- stalled
-	w.stallTimer.Reset(limit)
-	call(w.ctx)
-	if w.stallTimer.Stop() {
-		<-w.onStall
-		return true
-	}
-	<-w.writtenOff
-	w.replaced = true
-	return false
 }

@@ -37,6 +37,27 @@ func TestALoneItemGoesAtOnceAndTheRestTogether(t *testing.T) {
 	})
 }
 
+func TestALoadedLaneLetsSmallBatchesGrow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began, batches := time.Now(), make(chan string, 10)
+		lane := Lane[int]{Crew: NewCrew(), Workers: 8, Size: 8, Crowd: 2}
+		lane.Handle = func(_ *Worker, items []int) {
+			batches <- fmt.Sprint(time.Since(began), items)
+			time.Sleep(time.Second)
+		}
+		for _, items := range [][]int{{1, 2, 3, 4}, {5}, {6}, {7}} {
+			lane.Add(items...)
+			synctest.Wait()
+		}
+		for _, want := range []string{"0s [1 2 3 4]", "0s [5 6]", "1s [7]"} {
+			if got := <-batches; got != want {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		}
+		lane.Crew.Wait(time.Hour)
+	})
+}
+
 func TestAStalledWorkerIsReplaced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, events := time.Now(), make(chan string, 10)
