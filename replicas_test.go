@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/internal/faultproxy"
 	"github.com/reentrant/reentrant/internal/redistest"
@@ -26,7 +28,8 @@ func (r *rig) calls(command string) string {
 func TestAGrantIsOnTheReplicaWhenLockReturns(t *testing.T) {
 	r := realRig(t)
 	replica, link := r.replica()
-	link.Delay(20 * time.Millisecond)
+	r.ok(r.client().Do(r.ctx, "loads the script", nothing))
+	link.Delay(100 * time.Millisecond)
 	c := r.client()
 	_, first := r.lock(r.ctx, c, "a") // the first call does not yet know of the replica
 	equal(r, "count on the replica", replica.count("a", first.Owner()), 1)
@@ -97,13 +100,23 @@ func TestAVanishedReplicaIsExpectedForAWhile(t *testing.T) {
 	r.ok(lockCtx.Err())
 }
 
+// A replica that has just been synchronized is listed before it confirms anything.
 func TestAReplicaThatJoinsFailsNobody(t *testing.T) {
 	r := realRig(t)
-	redistest.Start(t, "replicaof "+strings.Replace(r.addr, ":", " ", 1))
-	redistest.Eventually(r, "the replica is online", func() bool {
-		return strings.Contains(r.rdb.Info(r.ctx, "replication").Val(), "state=online")
-	})
-	r.ok(r.client().Do(r.ctx, "a", nothing))
+	_, link := r.replica()
+	r.ok(r.client().Do(r.ctx, "loads the script", nothing))
+	silence := link.HoldRequest("ACK")
+	receive(r, silence.Sprung)
+
+	rdb := r.server.Client(t)
+	trips := 0
+	rdb.AddHook(pipelineHook(func([]redis.Cmder) {
+		// The first finds the replica, and the second waits for it in vain.
+		if trips++; trips == 3 {
+			silence.Release()
+		}
+	}))
+	r.lock(r.ctx, clientOn(t, rdb), "a")
 }
 
 func TestMinReplicasToWriteIsNotReplicated(t *testing.T) {

@@ -235,12 +235,15 @@ func TestOneSubscriptionServesAllNames(t *testing.T) {
 
 func TestAWaiterRidesOutAnOutage(t *testing.T) {
 	r := realRig(t)
-	c := r.client()
-	r.lock(r.ctx, c, "a", reentrant.Lease(time.Hour))
-	waiter := r.queue(r.ctx, c, c, "a")
+	holder := r.client()
+	c, trips := r.counted()
+	r.lock(r.ctx, holder, "a", reentrant.Lease(time.Hour))
+	waiter := r.queue(r.ctx, c, holder, "a")
 	r.awaitSubscriber()
 	r.server.Kill()
-	r.says(c.Do(r.ctx, "a", nothing), "")
+	trips.Store(0)
+	redistest.Eventually(r, "the waiter has failed and asked again", func() bool { return trips.Load() >= 3 })
+	r.says(holder.Do(r.ctx, "a", nothing), "refused")
 	r.ok(r.server.Restart())
 	r.granted(waiter)
 }
