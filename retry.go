@@ -112,8 +112,9 @@ func (s *store) retry(ops []*op, cause error) {
 	spent := func(o *op) bool {
 		interest := o.setBack(cause)
 		hopeless := !redirected && !o.frees() && o.failures >= maxFailures
-		late := resumeAt.After(o.retryUntil) && (!redirected || o.failures > 3)
-		if hopeless || late || interest == withdrawn || s.crew.Stopped() && (interest != awaited || o.then != nil) {
+		outlivesClient := s.crew.Stopped() && (interest != awaited || o.then != nil)
+		late := (outlivesClient || resumeAt.After(o.retryUntil)) && (!redirected || o.failures > freeResends)
+		if hopeless || late || interest == withdrawn {
 			o.finish(cause)
 			return true
 		}

@@ -18,6 +18,7 @@ const (
 	callTimeout    = 4 * time.Second // the longest that a caller waits for Redis to answer
 	attemptTimeout = 2 * time.Second // silence for this long sends an op over another connection
 	maxFailures    = 6               // for an op that frees nothing
+	freeResends    = 3               // Redis may send an op back this often even when its time is up
 	maxBackoff     = 200 * time.Millisecond
 )
 

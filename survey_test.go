@@ -64,3 +64,11 @@ func TestWhichReplicasAreExpected(t *testing.T) {
 		}
 	}
 }
+
+// go-redis has no other sign of a client that goes through Sentinel than its made-up address.
+func TestAFailoverClientIsRecognized(t *testing.T) {
+	failover := redistest.Closing(t, redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "locks"}))
+	if failoverOptions(failover) == nil || failoverOptions(redistest.Client(t, redistest.Mini(t))) != nil {
+		t.Error("failoverOptions does not tell a failover client from a plain one")
+	}
+}
