@@ -60,6 +60,9 @@ func (r *run) awaitPromotion(f *failover) {
 		})
 	})
 	f.writable = history.Now()
+	// Sentinels this impatient can take the new primary for dead too, and then promote the old one,
+	// which has come back without the data. That is a loss of data, and another fault than this one.
+	r.failOverAfter(redistest.Patience)
 }
 
 // contest is for just after a promotion. The victim asks whichever server it takes for the primary,
@@ -82,7 +85,9 @@ func (r *run) endFailover() {
 	}
 	f := r.failovers[len(r.failovers)-1]
 	f.recovered = history.Now()
-	r.failOverAfter(redistest.Patience)
+	if r.shardOf(f.group).primary.Addr == f.old.primary.Addr {
+		r.t.Error("the failover was undone: the old primary is the primary again")
+	}
 	r.await("Redis answers", func() bool {
 		state, err := r.inspector.Inspect(r.t.Context(), f.group.kept())
 		f.kept = state.Fence == f.keptFence
