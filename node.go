@@ -58,12 +58,12 @@ type flight struct {
 	calls []*scriptCall
 	sent  time.Time
 
-	replicas            int // how many the flight waits for
-	wait                *redis.IntCmd
-	replication, memory *redis.InfoCmd
-	departed            *redis.Cmd
-	brief               bool // WAIT is short, so as to learn soon of a new primary that has no replicas yet
-	mayExpectFewer      bool // the grace for a missing replica is over, and this is still the primary
+	replicas                    int // how many the flight waits for
+	wait                        *redis.IntCmd
+	replication, memory, server *redis.InfoCmd
+	departed                    *redis.Cmd
+	brief                       bool // WAIT is short, so as to learn soon of a new primary that has no replicas yet
+	mayExpectFewer              bool // the grace for a missing replica is over, and this is still the primary
 }
 
 func (n *node) fly(worker *batch.Worker, ops []*op) {

@@ -76,7 +76,7 @@ func (w *replicaWatch) learn(f *flight) (promoted bool) {
 	if f.sent.Before(w.learned) || section["role"] == "slave" {
 		return false
 	}
-	watched := w.watchedLocked(f.sent)
+	watched, unseen := w.watchedLocked(f.sent), f.sent.Sub(w.learned)
 	if w.learned = f.sent; section == nil {
 		return false
 	}
@@ -85,8 +85,9 @@ func (w *replicaWatch) learn(f *flight) (promoted bool) {
 		w.grew = f.sent
 	}
 	// A replica that has taken over is not missing the replicas of its former primary.
-	promotedAt := promotionOffset(section)
-	promoted = w.history != "" && promotedAt > 0 && (section["master_replid2"] == w.history || promotedAt > w.promotedAt)
+	promotedAt, _ := strconv.ParseInt(section["second_repl_offset"], 10, 64)
+	succeeds := w.history != "" && (section["master_replid2"] == w.history || promotedAt > w.promotedAt)
+	promoted = succeeds && !mayHaveRestarted(f, promotedAt, unseen)
 	// A primary that has restarted may have been replaced meanwhile, so its grace begins again.
 	watched = watched && section["master_replid"] == w.history
 	w.history, w.promotedAt = section["master_replid"], promotedAt
@@ -104,15 +105,13 @@ func (w *replicaWatch) learn(f *flight) (promoted bool) {
 	return promoted
 }
 
-// promotionOffset returns the offset at which the server took over, or -1. A primary that restarts
-// from a snapshot also begins a new history, but it has no backlog from before that.
-func promotionOffset(section map[string]string) int64 {
-	began, _ := strconv.ParseInt(section["second_repl_offset"], 10, 64)
-	backlog, _ := strconv.ParseInt(section["repl_backlog_first_byte_offset"], 10, 64)
-	if backlog >= began {
-		return -1
-	}
-	return began
+// mayHaveRestarted tells a primary that came back from a snapshot within the last unseen from a
+// replica that took over. Both begin a new history at an offset, but only the replica has a backlog
+// from before it, until writes push that out, or was running while we last looked.
+func mayHaveRestarted(f *flight, offset int64, unseen time.Duration) bool {
+	backlog, _ := strconv.ParseInt(f.replication.Item("Replication", "repl_backlog_first_byte_offset"), 10, 64)
+	uptime, _ := strconv.Atoi(f.server.Item("Server", "uptime_in_seconds"))
+	return backlog >= offset && time.Duration(uptime-1)*time.Second <= unseen+max(0, time.Since(f.sent)) // uptime may be rounded up
 }
 
 // countReplicas counts those in step. A stalled replica counts only if no other is left, so that it

@@ -9,7 +9,9 @@ import (
 func (n *node) askForInfo(f *flight) {
 	ctx := context.Background()
 	// Redis 6.2 takes one section at a time.
-	f.replication, f.memory = f.pipe.InfoMap(ctx, "replication"), f.pipe.InfoMap(ctx, "memory")
+	f.replication = f.pipe.InfoMap(ctx, "replication")
+	f.memory = f.pipe.InfoMap(ctx, "memory")
+	f.server = f.pipe.InfoMap(ctx, "server")
 	if n.failover != nil && n.store.config.replicas == nil {
 		n.askDeparted(f)
 	}
