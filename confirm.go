@@ -22,6 +22,9 @@ func (n *node) replicasNeeded(now time.Time) (needed int, ask bool) {
 func (n *node) askForConfirmation(f *flight) {
 	ctx := context.Background()
 	f.brief = n.failover != nil && n.store.config.replicas == nil && n.replicas.inDoubt()
+	if f.brief {
+		n.hurrySentinel()
+	}
 	var ask bool
 	if f.replicas, ask = n.replicasNeeded(f.sent); f.replicas > 0 {
 		f.wait = redis.NewIntCmd(ctx, "wait", f.replicas, n.waitTimeout(f).Milliseconds())

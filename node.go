@@ -29,6 +29,7 @@ type node struct {
 	calls     batch.Lane[*op]
 	renewals  batch.Lane[*op]
 	replicas  replicaWatch
+	hurrying  atomic.Bool // hurrySentinel is asking, or has just asked
 	surveying atomic.Bool
 	answers   atomic.Int64 // counts answered flights, to tell a slow server from a silent one
 }

@@ -84,13 +84,13 @@ func (w *replicaWatch) learn(f *flight) (promoted bool) {
 	if present > w.expected {
 		w.grew = f.sent
 	}
-	// A replica that has taken over is not missing the replicas of its former primary.
-	promotedAt, _ := strconv.ParseInt(section["second_repl_offset"], 10, 64)
-	succeeds := w.history != "" && (section["master_replid2"] == w.history || promotedAt > w.promotedAt)
-	promoted = succeeds && !mayHaveRestarted(f, promotedAt, unseen)
-	// A primary that has restarted may have been replaced meanwhile, so its grace begins again.
-	watched = watched && section["master_replid"] == w.history
-	w.history, w.promotedAt = section["master_replid"], promotedAt
+	if section["master_replid"] != w.history {
+		// A replica that has taken over is not missing the replicas of its former primary. A primary that
+		// has restarted may have been replaced meanwhile, so its grace begins again.
+		promotedAt := promotionOffset(f, unseen)
+		promoted = w.history != "" && promotedAt > 0 && (section["master_replid2"] == w.history || promotedAt > w.promotedAt)
+		w.history, w.promotedAt, watched = section["master_replid"], promotedAt, false
+	}
 	if f.departed != nil {
 		departed, _ := f.departed.Int()
 		w.expected = max(w.expected, present+departed)
@@ -105,13 +105,18 @@ func (w *replicaWatch) learn(f *flight) (promoted bool) {
 	return promoted
 }
 
-// mayHaveRestarted tells a primary that came back from a snapshot within the last unseen from a
-// replica that took over. Both begin a new history at an offset, but only the replica has a backlog
-// from before it, until writes push that out, or was running while we last looked.
-func mayHaveRestarted(f *flight, offset int64, unseen time.Duration) bool {
+// promotionOffset returns the offset at which the server took over, or -1. A primary that came back
+// from a snapshot within the last unseen also begins a new history at an offset. But only a replica
+// has a backlog from before that, until writes push it out, or was running when we last looked.
+func promotionOffset(f *flight, unseen time.Duration) int64 {
+	offset, _ := strconv.ParseInt(f.replication.Item("Replication", "second_repl_offset"), 10, 64)
 	backlog, _ := strconv.ParseInt(f.replication.Item("Replication", "repl_backlog_first_byte_offset"), 10, 64)
-	uptime, _ := strconv.Atoi(f.server.Item("Server", "uptime_in_seconds"))
-	return backlog >= offset && time.Duration(uptime-1)*time.Second <= unseen+max(0, time.Since(f.sent)) // uptime may be rounded up
+	seconds, _ := strconv.Atoi(f.server.Item("Server", "uptime_in_seconds"))
+	uptime := time.Duration(seconds-1) * time.Second // it may be rounded up
+	if backlog >= offset && uptime-max(0, time.Since(f.sent)) <= unseen {
+		return -1
+	}
+	return offset
 }
 
 // countReplicas counts those in step. A stalled replica counts only if no other is left, so that it

@@ -54,6 +54,8 @@ func TestWhichReplicasAreExpected(t *testing.T) {
 		"the only one stalls":      {{0, info{"slave0": stalled}, 1}},
 		"it takes over":            {{0, first, 1}, {1, successor("1", "1"), 0}},
 		"it takes over under load": {{0, first, 1}, {1, successor("99", "600"), 0}},
+		"it restarts, and stays":   {{0, first, 1}, {1, successor("50", "0"), 1}, {3, successor("50", "9"), 1}},
+		"it restarts, replaced":    {{0, first, 1}, {1, successor("50", "0"), 1}, {2, info{"master_replid": "c", "second_repl_offset": "40"}, 0}},
 		"the primary restarts":     {{0, first, 1}, {9, successor("50", "8"), 1}},
 	} {
 		var w replicaWatch
