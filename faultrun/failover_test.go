@@ -39,6 +39,7 @@ type failover struct {
 func (r *run) beginFailover(g group) *failover {
 	f := &failover{group: g, old: r.shardOf(g)}
 	f.old.primary.AwaitReplicas(r.t, r.replicas)
+	r.await("the Sentinels have seen the replicas as replicas", r.sentinelsKnowRoles)
 	time.Sleep(replicaNews)
 	r.await("the witness holds "+g.kept(), func() bool {
 		f.keptFence = r.inspect(g.kept()).Fence
@@ -60,8 +61,6 @@ func (r *run) awaitPromotion(f *failover) {
 		})
 	})
 	f.writable = history.Now()
-	// Sentinels this impatient can take the new primary for dead too, and then promote the old one,
-	// which has come back without the data. That is a loss of data, and another fault than this one.
 	r.failOverAfter(redistest.Patience)
 }
 

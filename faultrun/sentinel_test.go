@@ -41,6 +41,16 @@ func (d *deployment) failOverAfter(silence time.Duration) {
 	}
 }
 
+// sentinelsKnowRoles can take 10 s after a failover. A Sentinel that has seen a node only as a primary
+// undoes its next promotion if the old primary comes back, and the data is lost.
+func (d *deployment) sentinelsKnowRoles() bool {
+	m, _ := d.manager.(sentinels)
+	return all(m.clients, func(c *redis.SentinelClient) bool {
+		replicas := c.Replicas(d.t.Context(), redistest.SentinelName).Val()
+		return all(replicas, func(r map[string]string) bool { return r["role-reported"] == "slave" })
+	})
+}
+
 func (m sentinels) agreed(s shard) bool {
 	return all(m.clients, func(c *redis.SentinelClient) bool {
 		return strings.Join(c.GetMasterAddrByName(m.t.Context(), redistest.SentinelName).Val(), ":") == s.primary.Addr
