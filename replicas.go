@@ -133,6 +133,9 @@ func countReplicas(section map[string]string) int {
 			inStep++
 		}
 	}
+	if section["min_slaves_good_slaves"] != "" {
+		return max(inStep, 1) // min-replicas-to-write is set, which Redis 6.2 does not apply to scripts
+	}
 	return max(inStep, min(online, 1))
 }
 

@@ -130,7 +130,7 @@ func TestAnUnconfirmedRenewalIsNoProofOfLoss(t *testing.T) {
 	_, link := r.replica()
 	hook, renewed := renewals()
 	lockCtx, _ := r.lock(r.ctx, r.client(hook), "a", reentrant.Lease(9*time.Second))
-	link.BlackHole()
+	link.Refuse() // such a server has no replica
 	r.ok(r.rdb.Del(r.ctx, "lock:a").Err())
 	r.is(receive(r, renewed), reentrant.ErrNotReplicated)
 	r.ok(lockCtx.Err())
