@@ -52,5 +52,5 @@ func TestAFixedExpiryIsNotRenewed(t *testing.T) {
 	if waited := time.Since(began); waited < r.expiry-time.Millisecond { // Redis counts whole milliseconds
 		t.Errorf("the lock lasted %v, want %v", waited, r.expiry)
 	}
-	wantError(t, "unLock after the expiry", r.unLock(ctx, "b", "request-1"), reentrant.ErrNotHeld)
+	wantError(t, "unLock after the expiry", r.unLock(ctx, "b", "request-1"), reentrant.ErrLost)
 }

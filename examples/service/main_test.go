@@ -49,10 +49,14 @@ func TestRefusalsHaveTheirOwnStatus(t *testing.T) {
 
 func TestTheDatabaseRefusesAFormerHolder(t *testing.T) {
 	// With these options a holder does not learn of its loss, like one that is paused.
-	locks := reentranttest.New(t, reentrant.WithLocalReentry(), reentrant.WithLease(time.Hour))
-	stock := repository{locks.Client, newDatabase(t)}
+	rdb := redistest.Client(t, redistest.Mini(t))
+	locks, err := reentrant.New(rdb, reentrant.WithLocalReentry(), reentrant.WithLease(time.Hour))
+	if err != nil {
+		t.Fatal(err)
+	}
+	stock := repository{redistest.Closing(t, locks), newDatabase(t)}
 	lockCtx, _, err := locks.Lock(t.Context(), lockName("lamp"))
-	if err = errors.Join(err, locks.ForceUnlock(t.Context(), lockName("lamp"))); err != nil {
+	if err = errors.Join(err, rdb.Del(t.Context(), "lock:"+lockName("lamp")).Err()); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := stock.units(t.Context(), "lamp"); err != nil { // a newer holder only reads
