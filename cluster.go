@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -101,7 +102,7 @@ func (c *cluster) lookUp(worker *batch.Worker, ops []*op) {
 			primaries.Store(primary.NodeAddress(), primary)
 			return nil
 		})
-	}, func() { c.store.retry(append([]*op(nil), ops...), errNoAnswer) })
+	}, func() { c.store.retry(slices.Clone(ops), errNoAnswer) })
 	if !inTime {
 		return
 	}

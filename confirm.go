@@ -21,7 +21,7 @@ func (n *node) replicasNeeded(now time.Time) (needed int, ask bool) {
 // askForConfirmation adds WAIT and INFO to a flight, as far as they are needed.
 func (n *node) askForConfirmation(f *flight) {
 	ctx := context.Background()
-	f.brief = n.failover != nil && n.store.config.replicas == nil && n.replicas.inDoubt()
+	f.brief = n.failover != nil && n.replicas.inDoubt()
 	if f.brief {
 		n.hurrySentinel()
 	}
@@ -77,7 +77,7 @@ func (n *node) confirmation(f *flight) (replicated bool, unconfirmed error) {
 // again, if any.
 func landUnconfirmed(o *op, err, unconfirmed error) (again *op) {
 	// "Gone" counts no more than "kept": it may come from a former primary that restarted empty.
-	switch granted := o.renewal || (o.grants() && o.status == statusGranted); {
+	switch granted := o.renewal || o.status == statusGranted; {
 	case o.frees():
 		// The caller is done, but a failover would bring the lock back for the rest of its lease.
 		again = &op{

@@ -25,7 +25,7 @@ var errUnsettled = errors.New("the lock's slot is migrating, or Redis is too bus
 type node struct {
 	store     *store
 	rdb       redis.Cmdable
-	failover  *redis.Options // nil unless Sentinel names the primary
+	failover  *redis.Options // nil unless Sentinel names the primary and the client counts its replicas
 	calls     batch.Lane[*op]
 	renewals  batch.Lane[*op]
 	replicas  replicaWatch
@@ -35,7 +35,10 @@ type node struct {
 }
 
 func newNode(s *store, rdb redis.Cmdable) *node {
-	n := &node{store: s, rdb: rdb, failover: failoverOptions(rdb)}
+	n := &node{store: s, rdb: rdb}
+	if s.config.replicas == nil {
+		n.failover = failoverOptions(rdb)
+	}
 	n.calls = batch.Lane[*op]{Crew: s.crew, Workers: callsInFlight, Crowd: batchWeight / 2, Size: batchWeight, Weigh: (*op).weight, Handle: n.fly}
 	n.renewals = batch.Lane[*op]{Crew: s.crew, Workers: renewalsInFlight, Size: batchWeight, Weigh: (*op).weight, Handle: n.fly}
 	return n
@@ -74,7 +77,7 @@ func (n *node) fly(worker *batch.Worker, ops []*op) {
 	}
 	f := n.prepare(ops)
 
-	var stragglers []straggler
+	var stragglers []*grant
 	inTime := worker.Block(attemptTimeout, func(ctx context.Context) {
 		n.exec(ctx, f)
 	}, func() {

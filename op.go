@@ -34,7 +34,7 @@ type op struct {
 	owner      string
 	retryUntil time.Time
 	then       func(*op) // receives the finished op, which nobody awaits; must not block
-	straggler  straggler
+	straggler  *grant    // hears of an attempt that came back after its caller had stopped waiting
 
 	// The store's notes. They belong to whichever goroutine is moving the op along.
 	slot       uint16
@@ -74,18 +74,11 @@ const (
 	withdrawn          // the op must not be sent again
 )
 
-// A straggler hears of an attempt that came back after its caller had stopped waiting for it.
-// Whatever that attempt did in Redis, it has now been done.
-type straggler interface{ straggled() }
-
-// grants reports whether the op's answer lets a caller hold a lock, or hold it for longer.
-func (o *op) grants() bool { return o.verb == verbAcquire || o.renewal }
-
 // frees reports whether others wait for as long as the op has not happened.
 func (o *op) frees() bool { return o.verb <= verbCancel }
 
 // needsReplicas reports whether a failover that forgot the op would do harm.
-func (o *op) needsReplicas() bool { return o.grants() || o.frees() }
+func (o *op) needsReplicas() bool { return o.verb == verbAcquire || o.renewal || o.frees() }
 
 // weight is roughly what the op costs Redis, with a thin renewal of a short key as 1.
 func (o *op) weight() int {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"sync"
 	"time"
@@ -58,8 +57,6 @@ func newStore(rdb redis.UniversalClient, c *Client) (*store, error) {
 	s.single = newNode(s, rdb)
 	return s, nil
 }
-
-func (s *store) log() *slog.Logger { return s.config.log() }
 
 // newOp returns an op for a caller to start and then await.
 func (s *store) newOp(v verb, key, subject, parameters string, now time.Time) *op {

@@ -12,7 +12,7 @@ func (n *node) askForInfo(f *flight) {
 	f.replication = f.pipe.InfoMap(ctx, "replication")
 	f.memory = f.pipe.InfoMap(ctx, "memory")
 	f.server = f.pipe.InfoMap(ctx, "server")
-	if n.failover != nil && n.store.config.replicas == nil {
+	if n.failover != nil {
 		n.askDeparted(f)
 	}
 }
@@ -27,7 +27,7 @@ func (n *node) readInfo(f *flight) {
 	if err != nil && s.config.replicas == nil {
 		s.noReplInfo.Do(func() {
 			s.report(func() {
-				s.log().Warn("reentrant: INFO does not show replicas or the eviction policy, so grants will not "+
+				s.config.log().Warn("reentrant: INFO does not show replicas or the eviction policy, so grants will not "+
 					"wait for replicas; use WithReplicas to say how many there are", "error", err)
 			})
 		})
@@ -36,7 +36,7 @@ func (n *node) readInfo(f *flight) {
 	if policy := memory["maxmemory_policy"]; policy != "" && policy != "noeviction" {
 		s.evicts.Do(func() {
 			s.report(func() {
-				s.log().Warn("reentrant: Redis may evict locks that are held; set maxmemory-policy to noeviction",
+				s.config.log().Warn("reentrant: Redis may evict locks that are held; set maxmemory-policy to noeviction",
 					"policy", policy, "maxmemory", memory["maxmemory"])
 			})
 		})

@@ -155,7 +155,7 @@ func (w *waiter) handedOver(n notice) (outcome, bool) {
 
 // giveUp leaves the line once MaxWait has passed. That is ErrBusy only if Redis is known to be there.
 func (w *waiter) giveUp() error {
-	if err := refusal(w.last); !errors.Is(err, ErrBusy) {
+	if err := refusal(w.last); !isBusy(err) {
 		_ = w.grant.cancel(undoWait)
 		return err
 	}
