@@ -129,7 +129,7 @@ func (r *request) admit(ctx context.Context, g *grant, result outcome) (*Hold, e
 	h := r.newHold(ctx, g, nil)
 
 	g.mu.Lock()
-	g.state = held
+	g.state, g.thin = held, result.thin
 	g.pushLocked(h)
 	h.count, h.counted = result.count, true
 	g.extendLocked(result.sent, result.ttl)

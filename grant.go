@@ -42,6 +42,7 @@ type grant struct {
 	seq         int64 // numbers the requests that change something, so Redis ignores old ones
 	drops       int64 // how many levels we know to have been released elsewhere
 	renewAt     time.Time
+	thin        bool  // Redis may still have the lock thin; only speed depends on it
 	provisional bool  // handed over, and not yet renewed to a full lease
 	minHold     bool  // the caller has the hold, so Redis may honour its MinHold
 	capped      bool  // MaxHold allows no further renewal

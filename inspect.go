@@ -4,10 +4,17 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 )
 
+// inspectPage is how many holders and waiters one script call lists, in about a millisecond.
+const inspectPage = 200
+
 // State is a lock as Redis had it at one moment. The zero State is a free lock.
+//
+// More than 200 holders and waiters are read in pages, so as not to stall Redis. Such a State can
+// list some that never were there together, though never two exclusive holders.
 type State struct {
 	Mode    Mode
 	Limit   int           // the most holders, in ModeLimited
@@ -79,17 +86,27 @@ func (c *Client) inspect(ctx context.Context, name string) (State, error) {
 	if err := c.checkUsable(name); err != nil {
 		return State{}, err
 	}
-	if err := contextError(ctx); err != nil {
-		return State{}, err
+	var entries strings.Builder
+	for bookmark, size := "", int64(inspectPage); ; {
+		if err := contextError(ctx); err != nil {
+			return State{}, err
+		}
+		page := c.store.do(ctx, verbInspect, c.key(name), bookmark, strconv.FormatInt(size, 10))
+		switch {
+		case page.err != nil:
+			return State{}, page.err
+		case page.status == statusForeign:
+			return State{Mode: ModeForeign, TTL: page.ttl}, nil
+		case page.status == statusGone: // larger pages make sure that starting over comes to an end
+			bookmark, size = "", 2*size
+			entries.Reset()
+			continue
+		}
+		bookmark = page.entries.next()
+		if entries.WriteString(string(page.entries)); bookmark == "" {
+			return parseState(words(entries.String())), nil
+		}
 	}
-	result := c.store.do(ctx, verbInspect, c.key(name), "", "")
-	switch {
-	case result.err != nil:
-		return State{}, result.err
-	case result.status == statusForeign:
-		return State{Mode: ModeForeign, TTL: result.ttl}, nil
-	}
-	return parseState(result.entries), nil
 }
 
 // parseState reads the entries that lua/inspect.lua lists.
@@ -98,9 +115,7 @@ func parseState(w words) State {
 	for w != "" {
 		fence, count, ttl := w.number(), int(w.number()), w.millis()
 		mode, limit := modeOf(int(w.number()))
-		length := w.number()
-		owner := ownerOfField(string(w[:length]))
-		w = w[length:]
+		owner := ownerOfField(string(w.take(w.number())))
 
 		if fence == 0 {
 			s.Waiters = append(s.Waiters, Waiter{owner, mode, limit})

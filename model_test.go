@@ -34,9 +34,9 @@ func TestScriptAgainstModel(t *testing.T) {
 		}
 	}
 	rdb := redistest.Start(t).Client(t)
-	source := scriptSource
+	source := usualScript.source
 	for text, replacement := range map[string]string{
-		"time[1] * 1000000": "(time[1] + call('GET', 'skew')) * 1000000",
+		"time[1] * 1000000": "(time[1] + redis.call('GET', 'skew')) * 1000000",
 		"PLACE = 3000":      fmt.Sprint("PLACE = ", (modelPlace * modelTick).Milliseconds()),
 	} {
 		if strings.Count(source, text) != 1 {
@@ -80,10 +80,9 @@ type model struct {
 
 func (m *model) run(o *op) reply {
 	o.key = modelKey
-	call := newScriptCall([]*op{o}, "fence", false, false)
-	call.Args()[1] = m.hash
+	call := (&script{hash: m.hash}).call([]*op{o}, "fence", false)
 	_ = m.rdb.Process(context.Background(), call)
-	answers, err := call.Result()
+	answers, err := call.answers(nil)
 	if err != nil {
 		m.t.Fatal(err)
 	}
@@ -279,7 +278,13 @@ func (m *model) expire(t *rapid.T) {
 }
 
 func (m *model) compare(t *rapid.T) {
-	state := parseState(m.run(&op{verb: verbInspect}).entries)
+	var entries words
+	for bookmark, more := "", true; more; more = bookmark != "" {
+		page := m.expect(&op{verb: verbInspect, subject: bookmark, parameters: "3"}, statusEntries).entries
+		bookmark = page.next()
+		entries += page
+	}
+	state := parseState(entries)
 	var got, want []string
 	for _, h := range state.Holders {
 		got = append(got, fmt.Sprintf("%s holds %d for %d", h.Owner, h.Count, h.TTL.Round(modelTick)/modelTick))

@@ -3,7 +3,6 @@ package reentrant
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -112,7 +111,7 @@ func (n *node) prepare(ops []*op) *flight {
 		if together[0].askAt != "" {
 			f.pipe.Do(ctx, "asking")
 		}
-		call := newScriptCall(together, n.fenceKeyFor(together), withSource, n.store.config.wakeRedisson)
+		call := n.store.config.script.call(together, n.fenceKeyFor(together), withSource)
 		withSource = false // the first call loads it for the others
 		f.calls = append(f.calls, call)
 		_ = f.pipe.Process(ctx, call) // only queues
@@ -141,11 +140,10 @@ func (n *node) fenceKeyFor(ops []*op) string {
 func (n *node) land(f *flight) {
 	replicated, unconfirmed := n.confirmation(f)
 	var unsettled, reconfirm []*op
+	answers := make([]words, 0, 8)
 	for _, call := range f.calls {
-		answers, err := call.Result()
-		if err == nil && len(answers) != len(call.ops) {
-			err = fmt.Errorf("%d answers from Redis to %d operations", len(answers), len(call.ops))
-		}
+		var err error
+		answers, err = call.answers(answers)
 		if err != nil {
 			n.replicas.noteFailure()
 			n.store.fail(call.ops, err)

@@ -28,7 +28,7 @@ type config struct {
 	prefix       string
 	localReentry bool
 	replicas     *int // nil to find out
-	wakeRedisson bool
+	script       *script
 	logger       *slog.Logger
 	hooks        []Hooks
 
@@ -54,7 +54,7 @@ func WithReplicas(n int) Option { return func(c *config) { c.replicas = &n } }
 
 // WithRedissonWakeups makes a release wake Redisson clients that wait for the same key. Without
 // it they sleep until the lease that they last saw would have ended.
-func WithRedissonWakeups() Option { return func(c *config) { c.wakeRedisson = true } }
+func WithRedissonWakeups() Option { return func(c *config) { c.script = redissonScript } }
 
 // WithLogger sets where losses, failed renewals and unsafe server settings are logged. The default
 // is [slog.Default].
@@ -64,7 +64,7 @@ func WithLogger(logger *slog.Logger) Option { return func(c *config) { c.logger 
 func WithHooks(hooks Hooks) Option { return func(c *config) { c.hooks = append(c.hooks, hooks) } }
 
 func newConfig(opts []Option) (*config, error) {
-	c := &config{lease: defaultLease, prefix: defaultPrefix}
+	c := &config{lease: defaultLease, prefix: defaultPrefix, script: usualScript}
 	for _, opt := range opts {
 		if opt == nil {
 			return nil, errors.New("an option is nil")

@@ -154,6 +154,7 @@ func (g *grant) countOp() (_ *op, drops int64) {
 }
 
 func (g *grant) countOpLocked() *op {
+	g.thin = false
 	return g.client.store.newOp(verbKeep, g.key, g.receipt.text, g.keepParametersLocked(0), time.Now())
 }
 

@@ -72,6 +72,9 @@ func (h *Hold) takeOff(last verb) release {
 	if r.last {
 		r.began = time.Now()
 		r.op = g.freeOp(last, r.began) // a lost lock may still be in Redis, with others waiting
+		if last == verbRelease && !g.thin {
+			r.op.parameters, r.op.general = "full", true
+		}
 	}
 	return r
 }

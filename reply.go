@@ -33,6 +33,7 @@ type reply struct {
 	count   int           // granted, kept: the owner's hold count
 	drops   int64         // kept, found
 	receipt receipt       // granted, found
+	thin    bool          // granted: stored as lua/thin.lua describes
 	entries words         // entries
 }
 
@@ -53,6 +54,26 @@ func (w *words) next() string {
 	return word
 }
 
+// line returns the next answer in a call's result.
+func (w *words) line() words {
+	if (*w)[0] != '$' {
+		line, rest, _ := strings.Cut(string(*w), "\n")
+		*w = words(rest)
+		return words(line)
+	}
+	*w = (*w)[1:]
+	line := w.take(w.number())
+	w.take(1)
+	return line
+}
+
+// take returns the next n bytes, or as many as there are.
+func (w *words) take(n int64) words {
+	taken := (*w)[:min(n, int64(len(*w)))]
+	*w = (*w)[len(taken):]
+	return taken
+}
+
 func (w *words) number() int64 {
 	n, _ := strconv.ParseInt(w.next(), 10, 64) // the script writes nothing else here
 	return n
@@ -61,19 +82,19 @@ func (w *words) number() int64 {
 func (w *words) millis() time.Duration { return time.Duration(w.number()) * time.Millisecond }
 
 func (w words) receipt() receipt {
-	text := string(w)
-	w.next() // the format version
-	w.next() // the id
+	text := strings.Clone(string(w)) // or a long hold would keep its whole call's result alive
+	w.next()                         // the format version
+	w.next()                         // the id
 	return receipt{text: text, fence: w.number(), lease: w.millis(), limit: int(w.number())}
 }
 
-func parseReply(text string) (reply, error) {
-	w := words(text)
+func parseReply(text words) (reply, error) {
+	w := text
 	r := reply{status: status(w.next())}
 	switch r.status {
 	case "1": // a bare receipt
-		r.status, r.count, r.receipt = statusGranted, 1, words(text).receipt()
-		r.ttl = r.receipt.lease
+		r.status, r.count, r.receipt = statusGranted, 1, text.receipt()
+		r.ttl, r.thin = r.receipt.lease, true
 	case statusGranted:
 		r.ttl, r.count = w.millis(), int(w.number())
 		r.receipt = w.receipt()

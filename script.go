@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"embed"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,9 +15,14 @@ import (
 //go:embed lua/*.lua
 var luaFiles embed.FS
 
-// scriptSource joins the Lua files, each of which uses only what earlier ones define.
-var scriptSource = func() string {
+// A script is the Lua files joined, each of which uses only what earlier ones define.
+type script struct{ source, hash string }
+
+var usualScript, redissonScript = newScript(false), newScript(true)
+
+func newScript(wakeRedisson bool) *script {
 	var source strings.Builder
+	fmt.Fprintln(&source, "local WAKE_REDISSON =", wakeRedisson)
 	for _, name := range []string{
 		"call", "thin", "layout", "holders", "line", "acquire", "keep", "release", "inspect", "dispatch",
 	} {
@@ -26,10 +32,8 @@ var scriptSource = func() string {
 		}
 		source.Write(text)
 	}
-	return source.String()
-}()
-
-var scriptHash = redis.NewScript(scriptSource).Hash()
+	return &script{source.String(), redis.NewScript(source.String()).Hash()}
+}
 
 // fenceMarker follows the prefix in the name of a fence key. A lock key never contains it without
 // an "=" after it, so no name collides with a fence key under any prefix.
@@ -65,12 +69,25 @@ func bit(set bool) int64 {
 
 // A scriptCall is one EVAL for several ops in one slot.
 type scriptCall struct {
-	*redis.StringSliceCmd
+	*redis.StringCmd
 	ops []*op
 }
 
 // NoRetry stops go-redis from sending the call again unseen: the store must know of every attempt.
 func (*scriptCall) NoRetry() bool { return true }
+
+// answers returns the answer to each of the call's ops, in buffer if it has room.
+func (c *scriptCall) answers(buffer []words) ([]words, error) {
+	text, err := c.Result()
+	buffer = slices.Grow(buffer[:0], len(c.ops))
+	for rest := words(text); rest != ""; {
+		buffer = append(buffer, rest.line())
+	}
+	if err == nil && len(buffer) != len(c.ops) {
+		err = fmt.Errorf("%d answers from Redis to %d operations", len(buffer), len(c.ops))
+	}
+	return buffer, err
+}
 
 // sortForCalls puts ops that can share a call, and within it a run, next to each other.
 func sortForCalls(ops []*op) {
@@ -94,12 +111,12 @@ func leading(ops []*op, alike func(a, b *op) bool) []*op {
 func shareCall(a, b *op) bool { return a.slot == b.slot && !a.alone && !b.alone }
 func shareRun(a, b *op) bool  { return a.verb == b.verb && a.parameters == b.parameters }
 
-// newScriptCall encodes ops as lua/call.lua describes. fenceKey may be empty.
-func newScriptCall(ops []*op, fenceKey string, withSource, wakeRedisson bool) *scriptCall {
+// call encodes ops as lua/call.lua describes. fenceKey may be empty.
+func (s *script) call(ops []*op, fenceKey string, withSource bool) *scriptCall {
 	args := make([]any, 3, 9+3*len(ops))
-	args[0], args[1] = "evalsha", &scriptHash
+	args[0], args[1] = "evalsha", &s.hash
 	if withSource {
-		args[0], args[1] = "eval", &scriptSource
+		args[0], args[1] = "eval", &s.source
 	}
 	for _, o := range ops {
 		args = append(args, o.key)
@@ -108,18 +125,18 @@ func newScriptCall(ops []*op, fenceKey string, withSource, wakeRedisson bool) *s
 		args = append(args, fenceKey)
 	}
 	args[2] = len(args) - 3
-	args = append(args, len(ops), wakeRedisson)
+	args = append(args, len(ops))
 
 	for rest := ops; len(rest) > 0; {
 		run := leading(rest, shareRun)
-		args = append(args, &verbNames[run[0].verb], len(run), run[0].parameters)
+		rest = rest[len(run):]
+		args = append(args, &verbNames[run[0].verb], len(ops)-len(rest), run[0].parameters)
 		for _, o := range run {
 			args = append(args, o.subject)
 			if o.verb == verbAcquire {
 				args = append(args, o.owner)
 			}
 		}
-		rest = rest[len(run):]
 	}
-	return &scriptCall{redis.NewStringSliceCmd(context.Background(), args...), ops}
+	return &scriptCall{redis.NewStringCmd(context.Background(), args...), ops}
 }

@@ -13,12 +13,11 @@ if verbs.acquire then
     local ttl = leaseLeft(e)
     if ttl <= 0 then return 'busy' end
     setEnd(lock, e, math.max(e.ends, now + ttl))
-    return format('granted %d %d ', ttl, setCount(lock, e, math.max(e.count, 1))) .. receiptOf(e)
+    return string.format('granted %d %d ', ttl, setCount(lock, e, math.max(e.count, 1))) .. receiptOf(e)
   end
 
   function verbs.acquire(lock, id, parameters, owner)
-    local text, seq, wait = match(parameters, '^(%S+) (%d+) (%d)$')
-    local terms = termsOf(text)
+    local terms, seq, wait = parameters:match('^(%S+) (%d+) (%d)$')
 
     local e = entry(lock, id)
     if e and e.fence ~= '0' then
@@ -28,22 +27,25 @@ if verbs.acquire then
       e = false
     end
 
+    local renewing = e
+    e = e or newEntry(id, owner, terms)
+
     local twin = holderByOwner(lock, owner)
     if twin and leaseLeft(twin) > 0 then
-      if e then unlink(lock, e) end
-      if terms.limit + 0 < twin.terms.limit + 0 then return 'upgrade' end
+      if renewing then unlink(lock, e) end
+      if e.limit + 0 < twin.limit + 0 then return 'upgrade' end
       if get(lock, owner) + 0 >= 10000 then return 'error the depth of nesting is limited to 10000' end
-      e = insert(lock, twin.id, id, owner, twin.terms)
+      e = newEntry(id, owner, twin.terms)
+      insert(lock, e, twin)
       e.fence, e.since, lock.writes['\0o' .. owner] = twin.fence, twin.since, id
       return granted(lock, e)
     end
 
     if wait == '0' then
       settle(lock)
-      if lock.head ~= '' or not fits(lock, terms) then return lock.unfinished and 'again' or 'busy' end
+      if lock.head ~= '' or not fits(lock, e) then return lock.unfinished and 'again' or 'busy' end
     end
-    local renewing = e
-    e = e or insert(lock, lock.last, id, owner, terms)
+    if not renewing then insert(lock, e) end
     if not renewing or seq + 0 > e.seq + 0 then e.seq = seq end
     if lock.head == '' then lock.head = id end
     e.ends, e.dirty, lock.lineUntil, lock.changed = now + PLACE, true, now + PLACE, true
@@ -57,6 +59,6 @@ if verbs.acquire then
     -- It may sleep until the lock could become its without anybody telling it.
     local wake = lock.soonest
     if wake < now + POLL and lock.head ~= id then wake = math.max(wake, entry(lock, lock.head).ends) end
-    return format('waiting %d', lock.unfinished or math.max(0, math.min(wake - now + 1, POLL)))
+    return string.format('waiting %d', lock.unfinished or math.max(0, math.min(wake - now + 1, POLL)))
   end
 end

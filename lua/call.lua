@@ -1,54 +1,55 @@
--- The files in this folder are joined into one script, in the order that script.go lists them.
--- docs/protocol.md describes what they store and why each operation is safe to run twice.
+-- The files in this folder are joined into one script, in the order that script.go lists them, after
+-- a line that sets WAKE_REDISSON. docs/protocol.md describes what they store and why each operation
+-- is safe to run twice.
 --
 -- One call carries many operations, in runs that share a verb and its parameters.
 --
 -- KEYS    one lock key for each operation, then the fence key unless the call may grant nothing
--- ARGV    the number of operations; '1' to wake Redisson's waiters; then for each run its verb,
---         its length, its parameters, and each operation's subject (acquire: subject and owner)
--- result  one string for each operation
+-- ARGV    the number of operations; then for each run its verb, the number of its last operation,
+--         its parameters, and each operation's subject (acquire: subject and owner)
+-- result  one line for each operation, in one string, which costs Redis less than an array;
+--         an answer that may hold any bytes comes as '$<length> <answer>'
 --
--- Redis builds every function anew on each call, and converting a number costs about as much as
--- building a function. So functions are few, and a number stays text until it is computed with.
-
-local call, format, match = redis.call, string.format, string.match
+-- Redis builds every function anew on each call, at a price for each local that it captures, and
+-- converting a number costs about as much. So functions are few, the ones in this file capture next
+-- to nothing, and a number stays text until it is computed with.
 
 local OPS = ARGV[1] + 0
 local FENCE_KEY = KEYS[OPS + 1]
-local HEADER = '' -- the one field name that no owner can have
 
-local replies = {}
+local replies = { false }
 
 -- The server's clock in microseconds.
 local function clock()
-  local time = call('TIME')
+  local time = redis.call('TIME')
   return time[1] * 1000000 + time[2]
 end
 
-local lastFence
+local lastFence, lastFenceText
 
 -- Returns the fence as text, because Lua would print a number with 14 digits only. The caller
--- stores it at FENCE_KEY before it stores the grant.
-local function nextFence(micros)
-  lastFence = lastFence or tonumber(call('GET', FENCE_KEY) or 0)
+-- stores it at fenceKey before it stores the grant.
+local function nextFence(fenceKey, micros)
+  lastFence = lastFence or tonumber(redis.call('GET', fenceKey) or 0)
     or error('the fence key holds something other than a number', 0)
-  lastFence = math.max(lastFence + 1, micros)
-  return format('%d', lastFence)
+  lastFence = lastFence < micros and micros or lastFence + 1
+  lastFenceText = string.format('%d', lastFence)
+  return lastFenceText
 end
 
 -- Gives a new key its TTL. Redis does not roll a script back, so a failure must remove the key.
 local function expireNewKey(key, ttl)
   local result = redis.pcall('PEXPIRE', key, ttl)
   if result ~= 1 then
-    call('DEL', key)
+    redis.call('DEL', key)
     error(result, 0)
   end
 end
 
 local function deleteLocks(keys)
-  call('DEL', unpack(keys))
-  if ARGV[2] ~= '1' then return end
-  for _, key in ipairs(keys) do
+  redis.call('DEL', unpack(keys))
+  for i = 1, WAKE_REDISSON and #keys or 0 do
+    local key = keys[i]
     local channel = 'redisson_lock__channel:' .. (key:find('{', 1, true) and key or '{' .. key .. '}')
     redis.pcall('PUBLISH', channel, '0')
     redis.pcall('SPUBLISH', channel, '0')

@@ -18,7 +18,7 @@ local function commit(key)
   if lock.changed then save(lock) end
   for i = 1, lock.notices and #lock.notices or 0 do
     -- pcall, because a user without channel rights must still be able to release.
-    redis.pcall('PUBLISH', 'reentrant:' .. match(lock.notices[i], '^[^.]*'), lock.notices[i])
+    redis.pcall('PUBLISH', 'reentrant:' .. lock.notices[i]:match('^[^.]*'), lock.notices[i])
   end
 end
 
@@ -27,27 +27,28 @@ local function attempt(step, key, ...)
   local ok, failure = pcall(step, key, ...)
   if not ok then
     failures = failures or {}
-    failures[key] = type(failure) == 'table' and failure.err or tostring(failure)
+    failures[key] = (type(failure) == 'table' and failure.err or tostring(failure)):gsub('\n', ' ')
   end
 end
 
 local allowance = 96 -- about 1.5 ms: an operation costs 1, and a lock 2 more
-for _, op in ipairs(leftovers) do
-  local key = KEYS[op[1]]
+for i = 1, #leftovers, 3 do
+  local op, run = leftovers[i], leftovers[i + 1]
+  local key = KEYS[op]
   if allowance > 0 then
     allowance = allowance - (locks[key] and 1 or 3)
-    attempt(serve, key, unpack(op))
+    attempt(serve, key, op, ARGV[run], ARGV[run + 2], leftovers[i + 2])
   else
-    replies[op[1]] = 'again'
+    replies[op] = 'again'
   end
 end
 for key in pairs(locks) do attempt(commit, key) end
 
-for i = 1, failures and #leftovers or 0 do
-  local op = leftovers[i][1]
+for i = 1, failures and #leftovers or 0, 3 do
+  local op = leftovers[i]
   local failure = failures[KEYS[op]]
   -- As the call's own error, this makes go-redis give up its connection to a former primary.
   if failure and failure:find('READONLY') then return redis.error_reply('READONLY the server is a replica') end
   replies[op] = failure and 'error ' .. failure or replies[op]
 end
-return replies
+return table.concat(replies, '\n')

@@ -4,12 +4,12 @@
 -- neighbours, share one fence, and count as one holder. The field '\0o<owner>' names the newest.
 
 local function receiptOf(e)
-  return '1 ' .. e.id .. ' ' .. e.fence .. ' ' .. e.terms.lease .. ' ' .. e.terms.limit
+  return '1 ' .. e.id .. ' ' .. e.fence .. ' ' .. e.lease .. ' ' .. e.limit
 end
 
 -- The live entry that a receipt names: the very grant, not only the same id.
 local function holderByReceipt(lock, receipt)
-  local id, fence = match(receipt, '^1 (%S+) (%d+)')
+  local id, fence = receipt:match('^1 (%S+) (%d+)')
   local e = entry(lock, id)
   return e and e.fence == fence and e.count > 0 and e.ends > now and e
 end
@@ -18,20 +18,19 @@ end
 local function setCount(lock, e, count)
   local total = (get(lock, e.owner) or 0) + count - e.count
   if count ~= e.count then
-    lock.writes[e.owner], lock.changed, e.count, e.dirty = format('%d', total), true, count, true
+    lock.writes[e.owner], lock.changed, e.count, e.dirty = string.format('%d', total), true, count, true
   end
   return total
 end
 
 -- The lease that an entry may have from now, within its MaxHold.
 local function leaseLeft(e)
-  local terms = e.terms
-  return terms.maxHold and math.min(terms.lease + 0, e.since + terms.maxHold - now) or terms.lease + 0
+  return e.maxHold and math.min(e.lease + 0, e.since + e.maxHold - now) or e.lease + 0
 end
 
 local function setEnd(lock, e, ends)
   e.ends, e.dirty, lock.changed = ends, true, true
-  if lock.holders == 1 and e.id == lock.first and after(lock, e.id) == lock.head then
+  if lock.holders == 1 and e.id == lock.first and after(lock, e) == lock.head then
     lock.soonest, lock.heldUntil = ends, ends
   else
     lock.soonest, lock.heldUntil = math.min(lock.soonest, ends), math.max(lock.heldUntil, ends)
@@ -43,14 +42,15 @@ end
 local function retire(lock, e, honourMinHold)
   if e.count > 0 then
     local index = '\0o' .. e.owner
-    local alone = e.id == lock.first and after(lock, e.id) == lock.head
+    local alone = e.id == lock.first and after(lock, e) == lock.head
     if not alone and setCount(lock, e, 0) > 0 then
-      if get(lock, index) == e.id then lock.writes[index] = before(lock, e.id) end
-      return unlink(lock, e)
+      local left = unlink(lock, e)
+      if get(lock, index) == e.id then lock.writes[index] = left end
+      return
     end
     lock.writes[e.owner], lock.writes[index], e.count = false, false, 0
-    if honourMinHold and e.terms.minHold and e.since + e.terms.minHold > now then
-      return setEnd(lock, e, e.since + e.terms.minHold)
+    if honourMinHold and e.minHold and e.since + e.minHold > now then
+      return setEnd(lock, e, e.since + e.minHold)
     end
   end
   unlink(lock, e)

@@ -9,19 +9,31 @@ if verbs.newest then
   end
 end
 
--- inspect: lists the live entries, holders first.
--- result  'entries ', then '<fence> <count> <ttl> <limit> <owner's length> <owner>' for each;
---         or 'foreign <ttl> <type>'
+-- inspect: lists the live entries, holders first, a page at a time.
+--
+-- subject     the bookmark that the last page ended with, or ''
+-- parameters  the most entries in a page
+-- result      'entries <bookmark> ', then '<fence> <count> <ttl> <limit> <owner's length> <owner>'
+--             for each, where the last page's bookmark is empty; 'gone' if the bookmark's entry has
+--             left or been granted since; 'again'; or 'foreign <ttl> <type>'
 if verbs.inspect then
-  function verbs.inspect(lock)
-    local parts, id = { 'entries ' }, lock.first
-    while id ~= '' do
-      local e = entry(lock, id)
+  function verbs.inspect(lock, bookmark, size)
+    if ration <= 0 then return 'again' end
+    local fence, id = bookmark:match('^(%d+),(.+)$')
+    local e = entry(lock, id or lock.first)
+    if id and not (e and e.fence == fence) then return 'gone' end
+
+    local parts = { false }
+    for _ = 1, size + 0 do
+      if not e then break end
       if e.ends > now then
-        parts[#parts + 1] = format('%s %d %d %s %d ', e.fence, e.count, e.ends - now, e.terms.limit, #e.owner) .. e.owner
+        parts[#parts + 1] = string.format('%s %d %d %s %d ', e.fence, e.count, e.ends - now, e.limit, #e.owner) .. e.owner
       end
-      id = after(lock, id)
+      e = entry(lock, after(lock, e))
+      ration = ration - 0.6
     end
-    return table.concat(parts)
+    parts[1] = 'entries ' .. (e and e.fence .. ',' .. e.id or '') .. ' '
+    local page = table.concat(parts)
+    return '$' .. #page .. ' ' .. page
   end
 end

@@ -11,7 +11,7 @@ if verbs.keep then
     local e = holderByReceipt(lock, receipt)
     if not e then return 'gone' end
 
-    local lease, seq, count, drops, minHold = match(parameters, '^(%d+) (%d+) (%d+) (%d+) (%d)$')
+    local lease, seq, count, drops, minHold = parameters:match('^(%d+) (%d+) (%d+) (%d+) (%d)$')
     if seq + 0 > e.seq + 0 and drops + 0 >= e.drops + 0 then
       e.seq, e.drops, e.dirty, lock.changed = seq, drops, true, true
     else
@@ -22,10 +22,10 @@ if verbs.keep then
     if lease ~= '0' then
       ttl = math.max(0, leaseLeft(e))
       -- MinHold starts to count only here, so a grant that nobody received ends with its lease.
-      local floor = minHold == '1' and e.terms.minHold and e.since + e.terms.minHold or 0
+      local floor = minHold == '1' and e.minHold and e.since + e.minHold or 0
       setEnd(lock, e, math.max(e.ends, now + ttl, floor))
       if lock.limit ~= '0' then settle(lock) end -- a lock that is never idle sheds its dead
     end
-    return format('kept %d %d ', ttl, total) .. e.drops
+    return string.format('kept %d %d ', ttl, total) .. e.drops
   end
 end

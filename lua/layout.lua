@@ -12,106 +12,102 @@
 local NEVER = 1e14
 
 local micros = clock()
-local now = math.floor(micros / 1000)
-
-local parsedTerms = {}
-
--- Terms are what the outermost acquisition asked for: '<lease>,<limit>,<maxHold>,<minHold>'.
-local function termsOf(text)
-  if not parsedTerms[text] then
-    local lease, limit, maxHold, minHold = match(text, '^(%d+),(%d+),(%d+),(%d+)$')
-    parsedTerms[text] = {
-      text = text, lease = lease, limit = limit,
-      maxHold = maxHold ~= '0' and maxHold + 0, minHold = minHold ~= '0' and minHold + 0,
-    }
-  end
-  return parsedTerms[text]
-end
+local now = (micros - micros % 1000) / 1000
 
 -- lock.writes[field] is a field's new value, or false to remove it.
 local function get(lock, field)
   local value = lock.writes[field]
-  if value == nil then return call('HGET', lock.key, field) end
+  if value == nil then return redis.call('HGET', lock.key, field) end
   return value
 end
 
--- Whoever changes an entry sets its dirty flag.
+-- Terms are what the outermost acquisition asked for: '<lease>,<limit>,<maxHold>,<minHold>'.
+-- Whoever changes an entry sets its dirty flag. next remembers its link, once that has been read.
+local function newEntry(id, owner, terms)
+  local lease, limit, maxHold, minHold = terms:match('^(%d+),(%d+),(%d+),(%d+)$')
+  return {
+    id = id, owner = owner, terms = terms, lease = lease, limit = limit,
+    maxHold = maxHold ~= '0' and maxHold + 0, minHold = minHold ~= '0' and minHold + 0,
+    ends = 0, since = '0', fence = '0', count = 0, seq = '0', drops = '0', next = false, dirty = false,
+  }
+end
+
 local function entry(lock, id)
-  if id == '' then return false end
-  local e = lock.entries[id]
+  local e = id ~= '' and lock.entries[id]
   if e ~= nil then return e end
-  local stored = call('HGET', lock.key, '\0e' .. id)
-  e = false
-  if stored then
-    local ends, since, fence, count, seq, drops, terms, ownerAt =
-      match(stored, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S+) ()')
-    e = {
-      id = id, owner = stored:sub(ownerAt), terms = termsOf(terms), ends = ends + 0, since = since,
-      fence = fence, count = count + 0, seq = seq, drops = drops, dirty = false,
-    }
-  end
+  local stored = redis.call('HGET', lock.key, '\0e' .. id)
+  if not stored then return false end
+  local ends, since, fence, count, seq, drops, terms, ownerAt =
+    stored:match('^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S+) ()')
+  e = newEntry(id, stored:sub(ownerAt), terms)
+  e.ends, e.since, e.fence, e.count, e.seq, e.drops = ends + 0, since, fence, count + 0, seq, drops
   lock.entries[id] = e
   return e
 end
 
-local function before(lock, id) return id == lock.first and '' or get(lock, '\0p' .. id) end
-local function after(lock, id) return id == lock.last and '' or get(lock, '\0n' .. id) end
+local function after(lock, e)
+  if e.id == lock.last then return '' end
+  e.next = e.next or get(lock, '\0n' .. e.id)
+  return e.next
+end
 
 -- Makes two ids neighbours.
 local function chain(lock, left, right)
   if left == '' then lock.first = right end
   if right == '' then lock.last = left end
-  if left ~= '' and right ~= '' then lock.writes['\0n' .. left], lock.writes['\0p' .. right] = right, left end
+  if left ~= '' and right ~= '' then
+    lock.writes['\0n' .. left], lock.writes['\0p' .. right] = right, left
+    if lock.entries[left] then lock.entries[left].next = right end
+  end
   lock.changed = true
 end
 
--- Adds a new entry behind the id left, which is '' only in an empty list.
-local function insert(lock, left, id, owner, terms)
-  local e = {
-    id = id, owner = owner, terms = terms, ends = 0, since = '0',
-    fence = '0', count = 0, seq = '0', drops = '0', dirty = true,
-  }
-  local right = after(lock, left)
-  chain(lock, left, id)
-  chain(lock, id, right)
-  lock.entries[id] = e
-  return e
+-- Puts a new entry behind another, or else at the end.
+local function insert(lock, e, behind)
+  local right = behind and after(lock, behind) or ''
+  lock.entries[e.id], e.dirty = e, true
+  chain(lock, behind and behind.id or lock.last, e.id)
+  chain(lock, e.id, right)
 end
 
+-- Returns the id that was before the entry.
 local function unlink(lock, e)
   local id, writes = e.id, lock.writes
-  local right = after(lock, id)
-  chain(lock, before(lock, id), right)
+  local left, right = id == lock.first and '' or get(lock, '\0p' .. id), after(lock, e)
+  chain(lock, left, right)
   if lock.head == id then lock.head = right end
   if lock.cursor == id then lock.cursor = right end
   lock.entries[id], writes['\0e' .. id], writes['\0p' .. id], writes['\0n' .. id] = false, false, false, false
+  return left
 end
 
 -- A key that this format does not describe sets lock.foreign to its TTL and its type.
 local function load(key)
-  local header = redis.pcall('HGET', key, HEADER)
-  if type(header) == 'table' and not header.err:find('WRONGTYPE') then error(header, 0) end
-  if type(header) ~= 'string' then header = '' end
+  local header = redis.pcall('HGET', key, '') or ''
+  if header.err and not header.err:find('WRONGTYPE') then error(header, 0) end
+  if header.err then header = '' end
   local holders, limit, soonest, heldUntil, lineUntil, first, head, last, cursor =
-    match(header, '^1%+ (%d+) (%d+) (%d+) (%d+) (%d+) (%S*) (%S*) (%S*) (%S*)$')
+    header:match('^1%+ (%d+) (%d+) (%d+) (%d+) (%d+) (%S*) (%S*) (%S*) (%S*)$')
   local lock = {
-    key = key, entries = {}, writes = {}, changed = false, stored = true,
+    key = key, entries = {}, changed = false, stored = true,
+    writes = { _ = nil, _ = nil, _ = nil, _ = nil, _ = nil }, -- room for eight, since growing is dear
     first = first or '', head = head or '', last = last or '', cursor = cursor or '',
     holders = (holders or 0) + 0, limit = limit or '0', soonest = (soonest or NEVER) + 0,
     heldUntil = (heldUntil or 0) + 0, lineUntil = (lineUntil or 0) + 0,
   }
   if holders then return lock end
 
-  local ttl = call('PTTL', key)
-  local id, fence, lease, thinLimit = match(header, '^1 (%S+) (%d+) (%d+) (%d+)$')
+  local ttl = redis.call('PTTL', key)
+  local id, fence, lease, thinLimit = header:match('^1 (%S+) (%d+) (%d+) (%d+)$')
   if ttl == -2 then
     lock.stored = false
   elseif ttl == -1 or not id then
-    lock.foreign = format('%d %s', ttl, call('TYPE', key).ok)
+    lock.foreign = string.format('%d %s', ttl, redis.call('TYPE', key).ok)
   else -- a thin lock becomes the list that it stands for
-    local fields = call('HKEYS', key)
-    local owner = fields[1] == HEADER and fields[2] or fields[1]
-    local e = insert(lock, '', id, owner, termsOf(lease .. ',' .. thinLimit .. ',0,0'))
+    local fields = redis.call('HKEYS', key)
+    local owner = fields[1] == '' and fields[2] or fields[1]
+    local e = newEntry(id, owner, lease .. ',' .. thinLimit .. ',0,0')
+    insert(lock, e)
     -- The clock is read after PTTL, so that this is never before the real expiry.
     e.fence, e.count, e.ends = fence, 1, math.floor(clock() / 1000) + ttl
     lock.writes['\0o' .. owner] = id
@@ -122,34 +118,37 @@ local function load(key)
 end
 
 local function save(lock)
-  if lock.head == '' then lock.lineUntil = 0 end
-  local key, writes, ttl = lock.key, lock.writes, math.max(lock.heldUntil, lock.lineUntil) - now
+  local key, call, format = lock.key, redis.call, string.format
+  local heldUntil, lineUntil = lock.heldUntil, lock.head == '' and 0 or lock.lineUntil
+  local ttl = (heldUntil > lineUntil and heldUntil or lineUntil) - now
   if ttl <= 0 then return deleteLocks({ key }) end
   ttl = format('%d', ttl)
 
   local set, setCount = {
-    HEADER, '1+ ' .. format('%d %s %d %d %d ', lock.holders, lock.limit, lock.soonest, lock.heldUntil, lock.lineUntil)
+    '', format('1+ %d %s %d %d %d ', lock.holders, lock.limit, lock.soonest, heldUntil, lineUntil)
       .. lock.first .. ' ' .. lock.head .. ' ' .. lock.last .. ' ' .. lock.cursor,
     false, false, false, false, false, false, -- room for the usual fields
   }, 2
+  local writes = lock.writes
   for id, e in pairs(lock.entries) do
     if e and e.dirty then
       writes['\0e' .. id] = format('%d ', e.ends) .. e.since .. ' ' .. e.fence .. format(' %d ', e.count)
-        .. e.seq .. ' ' .. e.drops .. ' ' .. e.terms.text .. ' ' .. e.owner
+        .. e.seq .. ' ' .. e.drops .. ' ' .. e.terms .. ' ' .. e.owner
     end
   end
-  local removed, removedCount = { false, false, false, false, false }, 0
+  local removed, removedCount = nil, 0
   for field, value in pairs(writes) do
     if value then
       set[setCount + 1], set[setCount + 2], setCount = field, value, setCount + 2
     else
-      removed[removedCount + 1], removedCount = field, removedCount + 1
+      removed, removedCount = removed or { false, false, false, false, false }, removedCount + 1
+      removed[removedCount] = field
     end
   end
 
   -- PEXPIRE goes first: out of memory, Redis refuses HSET only as a script's first write.
   local expires = lock.stored and call('PEXPIRE', key, ttl) == 1
-  if lock.newFence then call('SET', FENCE_KEY, format('%d', lastFence)) end
+  if lock.newFence then call('SET', FENCE_KEY, lastFenceText) end
   for from = 1, setCount, 1000 do -- unpack is limited by Lua's stack
     call('HSET', key, unpack(set, from, math.min(from + 999, setCount)))
   end

@@ -19,8 +19,8 @@ local function notify(lock, notice)
 end
 
 -- Holders coexist only when they agree on the limit, so nobody's limit is ever passed.
-local function fits(lock, terms)
-  return lock.holders == 0 or (terms.limit == lock.limit and lock.holders < terms.limit + 0)
+local function fits(lock, e)
+  return lock.holders == 0 or (e.limit == lock.limit and lock.holders < e.limit + 0)
 end
 
 -- caller, if given, is an entry that learns of its grant from the reply. Behind an exclusive holder
@@ -32,7 +32,7 @@ local function settle(lock, caller, tidy)
     lock.changed = true
     local e = lock.cursor ~= lock.head and entry(lock, lock.cursor)
     if e and not spend(lock, 1) then break end
-    lock.cursor = e and after(lock, e.id) or ''
+    lock.cursor = e and after(lock, e) or ''
     if e and e.ends <= now then
       retire(lock, e)
     elseif e then
@@ -45,7 +45,7 @@ local function settle(lock, caller, tidy)
     if e.ends <= now then
       if not spend(lock, 1) then return end
       unlink(lock, e)
-    elseif not fits(lock, e.terms) then
+    elseif not fits(lock, e) then
       return
     elseif holderByOwner(lock, e.owner) then
       if e ~= caller then notify(lock, e.id) end -- it re-enters when it asks again
@@ -57,8 +57,8 @@ local function settle(lock, caller, tidy)
       return
     else
       -- It holds only until its place would have ended, so a dead waiter costs no more than that.
-      lock.head, lock.holders, lock.limit = after(lock, e.id), lock.holders + 1, e.terms.limit
-      e.fence, e.since, e.count, lock.newFence = nextFence(micros), format('%d', now), 1, true
+      lock.head, lock.holders, lock.limit = after(lock, e), lock.holders + 1, e.limit
+      e.fence, e.since, e.count, lock.newFence = nextFence(FENCE_KEY, micros), string.format('%d', now), 1, true
       lock.writes[e.owner], lock.writes['\0o' .. e.owner] = '1', e.id
       setEnd(lock, e, math.min(e.ends, now + leaseLeft(e)))
       if e ~= caller then notify(lock, e.id .. ' ' .. e.seq .. ' ' .. receiptOf(e)) end

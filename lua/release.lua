@@ -9,7 +9,7 @@ local function leave(lock, e, honourMinHold)
   return 'ok'
 end
 
--- release: ends a hold. The subject is its receipt.
+-- release: ends a hold. The subject is its receipt. The parameter 'full' spares thin.lua the look.
 if verbs.release then
   function verbs.release(lock, receipt)
     return leave(lock, holderByReceipt(lock, receipt), true)
@@ -32,18 +32,20 @@ if verbs.drop then
     local e = holderByReceipt(lock, receipt)
     if not e or e.drops ~= drops then return 'gone' end
     if e.count == 1 then return leave(lock, e, true) end
-    e.drops = format('%d', drops + 1)
+    e.drops = string.format('%d', drops + 1)
     setCount(lock, e, e.count - 1)
     return 'ok'
   end
 end
 
 -- force: removes every holder whose fence is at most the subject, so never a later one.
+-- It answers 'again' until there is none left.
 if verbs.force then
   function verbs.force(lock, fence)
     while true do
       local e = entry(lock, lock.first)
       if not e or e.fence == '0' or e.fence + 0 > fence + 0 then return 'ok' end
+      if not spend(lock, 2) then return 'again' end
       leave(lock, e, false)
     end
   end
