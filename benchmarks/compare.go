@@ -111,11 +111,8 @@ func (p plan) cells(routes []route) []cell {
 	for _, w := range p.workloads {
 		for _, r := range routes {
 			c := cell{workload: w, route: r}
-			for _, contender := range p.contenders {
+			for _, contender := range slices.Concat(p.contenders, w.floors()) {
 				c.entries = append(c.entries, entry{contender: contender})
-			}
-			if w == loneCaller {
-				c.entries = append(c.entries, entry{contender: twoPings})
 			}
 			cells = append(cells, c)
 		}

@@ -75,9 +75,6 @@ var (
 		{"redsync-duplex", autoPipelined, onAutoPipeline(fullDuplex, redsyncGuard)},
 		{"redislock-duplex", autoPipelined, onAutoPipeline(fullDuplex, redislockGuard(redislockExamplePoll))},
 	}
-
-	// twoPings is the least that a lock and an unlock can cost on go-redis.
-	twoPings = contender{"two PINGs", noLock, onGoRedis(pingGuard)}
 )
 
 func newGoRedis(addrs []string) redis.UniversalClient {
@@ -176,14 +173,4 @@ func connectRueidislock(addrs []string) (client, error) {
 		},
 		close: func() error { locks.Close(); return nil },
 	}, nil
-}
-
-func pingGuard(rdb redis.UniversalClient) guard {
-	return func(ctx context.Context, _ string, section func()) error {
-		if err := rdb.Ping(ctx).Err(); err != nil {
-			return err
-		}
-		section()
-		return rdb.Ping(ctx).Err()
-	}
 }

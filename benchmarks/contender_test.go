@@ -13,7 +13,7 @@ var everyContender = slices.Concat(standardContenders, extraContenders)
 
 func TestEveryContenderWaitsForTheHolder(t *testing.T) {
 	server := redistest.Start(t)
-	for _, c := range everyContender {
+	for _, c := range append(everyContender, bareHandOff) {
 		t.Run(c.name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
 			defer cancel()

@@ -39,7 +39,7 @@ func TestOneRoundReportsAndDrawsEveryContender(t *testing.T) {
 	drawn, err := os.ReadFile(chart) //nolint:gosec // our own file
 	check(t, err)
 
-	for _, c := range append(everyContender, twoPings) {
+	for _, c := range append(everyContender, twoPings, bareHandOff) {
 		if !strings.Contains(out.String(), "\n| "+c.name+" ") {
 			t.Errorf("no row for %s in:\n%s", c, &out)
 		}

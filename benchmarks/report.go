@@ -20,6 +20,7 @@ var reportedModules = []string{
 
 const legend = `- "Ours" is reentrant's speed over that row's. Allocs and bytes are per lock and unlock.
 - On go-redis's AutoPipeline, -auto has its defaults, -parallel 8 unordered batches, and -duplex FullDuplex.
+- "two PINGs" and "bare hand-off" are no locks: they send the least that a lone lock and a fair one must.
 - A wait that the end of a round cuts short counts with its length so far.
 - Jain's index is of the grants per goroutine, and 1 is fair. A starved goroutine had no grant in a round.
 - A timeout is a wait that the library gave up; the caller asks again, and its wait goes on.
