@@ -170,6 +170,26 @@ func BenchmarkJoinAndLeave(b *testing.B) {
 	}
 }
 
+// Each op lists a line of the given length.
+func BenchmarkInspect(b *testing.B) {
+	for _, waiters := range []int{10, 1000, 10_000} {
+		b.Run(fmt.Sprintf("waiters=%d", waiters), func(b *testing.B) {
+			rdb := benchServer(b)
+			c := clientOn(b, rdb)
+			ctx, stop := context.WithCancel(b.Context())
+			_, line := lineUp(ctx, b, c, waiters, func() {})
+			rdb.ConfigResetStat(ctx)
+			for b.Loop() {
+				_, err := c.Inspect(ctx, "hot")
+				check(b, err)
+			}
+			scriptTime(b, rdb)
+			stop()
+			line.Wait()
+		})
+	}
+}
+
 // lineUp holds "hot" until waiters stand in line for it. Each then runs turn again and again.
 func lineUp(ctx context.Context, b *testing.B, c *reentrant.Client, waiters int, turn func()) (*reentrant.Hold, *sync.WaitGroup) {
 	if waiters > 10 {

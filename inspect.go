@@ -86,25 +86,32 @@ func (c *Client) inspect(ctx context.Context, name string) (State, error) {
 	if err := c.checkUsable(name); err != nil {
 		return State{}, err
 	}
+	if err := contextError(ctx); err != nil {
+		return State{}, err
+	}
+	began := time.Now()
+	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, errNoAnswer)
+	defer cancel()
 	var entries strings.Builder
 	for bookmark, size := "", int64(inspectPage); ; {
-		if err := contextError(ctx); err != nil {
-			return State{}, err
-		}
 		page := c.store.do(ctx, verbInspect, c.key(name), bookmark, strconv.FormatInt(size, 10))
 		switch {
 		case page.err != nil:
 			return State{}, page.err
 		case page.status == statusForeign:
 			return State{Mode: ModeForeign, TTL: page.ttl}, nil
-		case page.status == statusGone: // larger pages make sure that starting over comes to an end
-			bookmark, size = "", 2*size
+		case page.status == statusGone:
+			bookmark = ""
 			entries.Reset()
-			continue
+		default:
+			bookmark = page.entries.next()
+			if entries.WriteString(string(page.entries)); bookmark == "" {
+				return parseState(words(entries.String())), nil
+			}
 		}
-		bookmark = page.entries.next()
-		if entries.WriteString(string(page.entries)); bookmark == "" {
-			return parseState(words(entries.String())), nil
+		// Larger pages bring the end nearer on a lock that keeps changing, or over a slow network.
+		if page.status == statusGone || time.Since(began) > callTimeout/4 {
+			size *= 2
 		}
 	}
 }

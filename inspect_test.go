@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
@@ -52,6 +53,20 @@ func TestInspectReadsALargeLockInPages(t *testing.T) {
 			equal(r, "fence", h.Fence, holds[h.Owner].Fence())
 		}
 	})
+}
+
+func TestInspectTakesLargerPagesOverASlowNetwork(t *testing.T) {
+	r := realRig(t)
+	r.fillWithReaders()
+	rdb := redistest.Client(t, r.addr)
+	trips := countTrips(rdb)
+	rdb.AddHook(pipelineHook(func([]redis.Cmder) {
+		if trips.Load() == 1 {
+			time.Sleep(1100 * time.Millisecond) // the first round trip's delay
+		}
+	}))
+	equal(r, "holders", len(r.inspect(clientOn(t, rdb), "a").Holders), manyReaders)
+	equal(r, "round trips", trips.Load(), 2)
 }
 
 func TestInspectStartsOverWhenItsBookmarkLeaves(t *testing.T) {

@@ -113,7 +113,7 @@ func shareRun(a, b *op) bool  { return a.verb == b.verb && a.parameters == b.par
 
 // call encodes ops as lua/call.lua describes. fenceKey may be empty.
 func (s *script) call(ops []*op, fenceKey string, withSource bool) *scriptCall {
-	args := make([]any, 3, 9+3*len(ops))
+	args := make([]any, 3, 8+3*len(ops))
 	args[0], args[1] = "evalsha", &s.hash
 	if withSource {
 		args[0], args[1] = "eval", &s.source
@@ -127,14 +127,21 @@ func (s *script) call(ops []*op, fenceKey string, withSource bool) *scriptCall {
 	args[2] = len(args) - 3
 	args = append(args, len(ops))
 
+	// A string in an interface is an allocation of its own, but a pointer is not. Keys stay strings,
+	// which is what users' go-redis hooks expect of them.
+	texts := make([]string, 0, 1+2*len(ops))
+	add := func(text string) {
+		texts = append(texts, text)
+		args = append(args, &texts[len(texts)-1])
+	}
 	for rest := ops; len(rest) > 0; {
 		run := leading(rest, shareRun)
 		rest = rest[len(run):]
-		args = append(args, &verbNames[run[0].verb], len(ops)-len(rest), run[0].parameters)
+		args = append(args, &verbNames[run[0].verb], len(ops)-len(rest))
+		add(run[0].parameters)
 		for _, o := range run {
-			args = append(args, o.subject)
-			if o.verb == verbAcquire {
-				args = append(args, o.owner)
+			if add(o.subject); o.verb == verbAcquire {
+				add(o.owner)
 			}
 		}
 	}

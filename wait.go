@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	placeLease   = 3 * time.Second // PLACE in lua/line.lua is the same
+	placeLease   = 3 * time.Second // PLACE in lua/acquire.lua is the same
 	pollInterval = placeLease / 3
 	pollTick     = 50 * time.Millisecond // polls fall on these ticks, so that they share calls
 	outagePoll   = 200 * time.Millisecond

@@ -27,10 +27,11 @@ if verbs.inspect then
     for _ = 1, size + 0 do
       if not e then break end
       if e.ends > now then
-        parts[#parts + 1] = string.format('%s %d %d %s %d ', e.fence, e.count, e.ends - now, e.limit, #e.owner) .. e.owner
+        local numbers = string.format('%s %d %d %s %d ', e.fence, e.count, e.ends - now, e.limit, #e.owner)
+        parts[#parts + 1] = numbers .. e.owner
       end
       e = entry(lock, after(lock, e))
-      ration = ration - 0.6
+      ration = ration - 0.6 -- so a full page is the call's last
     end
     parts[1] = 'entries ' .. (e and e.fence .. ',' .. e.id or '') .. ' '
     local page = table.concat(parts)

@@ -2,7 +2,7 @@
 
 local POLL = 1100 -- a live waiter asks again within this many milliseconds
 
--- Clearing up is rationed, so that no call stalls Redis however many entries have died.
+-- Work on many entries is rationed, so that no call stalls Redis however many have died.
 -- lock.unfinished then says in how many milliseconds a waiter should come back for the rest.
 local ration = 120
 
