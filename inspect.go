@@ -3,13 +3,15 @@ package reentrant
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 )
 
-// inspectPage is how many holders and waiters one script call lists, in about a millisecond.
-const inspectPage = 200
+// One script call lists or removes this many entries, in about a millisecond.
+const (
+	inspectPage = 200
+	forcePage   = 64
+)
 
 // State is a lock as Redis had it at one moment. The zero State is a free lock.
 //
@@ -63,7 +65,7 @@ func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
 //
 // This client's own holds are lost at once. Other holders learn of it at their next renewal, up to a
 // third of a lease later, and until then they work beside the next holder. It is for operators who
-// know that a holder is stuck.
+// know that a holder is stuck. Many holders go in several steps, so after an error some may be left.
 func (c *Client) ForceUnlock(ctx context.Context, name string) error {
 	state, err := c.inspect(ctx, name)
 	switch {
@@ -76,10 +78,27 @@ func (c *Client) ForceUnlock(ctx context.Context, name string) error {
 				g.lose(errForced)
 			}
 		}
-		// Naming the fence keeps a second run of the op from removing a later holder.
-		err = c.store.do(ctx, verbForce, c.key(name), strconv.FormatInt(state.Fence, 10), "").err
+		err = c.force(ctx, name, state.Fence)
 	}
 	return lockError("force unlock", name, err)
+}
+
+// force removes the holders up to a fence.
+func (c *Client) force(ctx context.Context, name string, fence int64) error {
+	for began, size := time.Now(), int64(forcePage); ; size = nextPage(size, began) {
+		result := c.store.do(ctx, c.store.newOp(verbForce, c.key(name), numbers(' ', size, fence), "", time.Now()))
+		if result.err != nil || result.status != statusMore {
+			return result.err
+		}
+	}
+}
+
+// nextPage lets pages grow once the network has proved too slow for small ones.
+func nextPage(size int64, began time.Time) int64 {
+	if time.Since(began) > callTimeout/4 {
+		return 2 * size
+	}
+	return size
 }
 
 func (c *Client) inspect(ctx context.Context, name string) (State, error) {
@@ -89,29 +108,23 @@ func (c *Client) inspect(ctx context.Context, name string) (State, error) {
 	if err := contextError(ctx); err != nil {
 		return State{}, err
 	}
-	began := time.Now()
-	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, errNoAnswer)
-	defer cancel()
 	var entries strings.Builder
-	for bookmark, size := "", int64(inspectPage); ; {
-		page := c.store.do(ctx, verbInspect, c.key(name), bookmark, strconv.FormatInt(size, 10))
-		switch {
+	for began, size, bookmark := time.Now(), int64(inspectPage), ""; ; size = nextPage(size, began) {
+		o := c.store.newOp(verbInspect, c.key(name), numbers(' ', size)+" "+bookmark, "", began)
+		o.general = bookmark != ""
+		switch page := c.store.do(ctx, o); {
 		case page.err != nil:
 			return State{}, page.err
 		case page.status == statusForeign:
 			return State{Mode: ModeForeign, TTL: page.ttl}, nil
 		case page.status == statusGone:
-			bookmark = ""
+			bookmark, size = "", 2*size // or a lock that keeps changing might never be read
 			entries.Reset()
 		default:
 			bookmark = page.entries.next()
 			if entries.WriteString(string(page.entries)); bookmark == "" {
 				return parseState(words(entries.String())), nil
 			}
-		}
-		// Larger pages bring the end nearer on a lock that keeps changing, or over a slow network.
-		if page.status == statusGone || time.Since(began) > callTimeout/4 {
-			size *= 2
 		}
 	}
 }

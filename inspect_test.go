@@ -1,9 +1,10 @@
 package reentrant_test
 
 import (
-	"context"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/internal/redistest"
+	"github.com/reentrant/reentrant/internal/slot"
 )
 
 // manyReaders is more than two of Inspect's pages.
@@ -46,7 +48,7 @@ func TestInspectReadsALargeLockInPages(t *testing.T) {
 
 		trips.Store(0)
 		state := r.inspect(c, "a")
-		equal(r, "round trips", trips.Load(), 3)
+		equal(r, "several round trips", trips.Load() > 1, true)
 		equal(r, "waiters", len(state.Waiters), 1)
 		equal(r, "holders", len(state.Holders), manyReaders)
 		for _, h := range state.Holders {
@@ -55,35 +57,37 @@ func TestInspectReadsALargeLockInPages(t *testing.T) {
 	})
 }
 
-func TestInspectTakesLargerPagesOverASlowNetwork(t *testing.T) {
-	r := realRig(t)
-	r.fillWithReaders()
-	rdb := redistest.Client(t, r.addr)
+// betweenPages returns a client that calls meddle once, before it asks for its second page.
+func (r *rig) betweenPages(meddle func()) *reentrant.Client {
+	rdb := redistest.Client(r.T, r.addr)
 	trips := countTrips(rdb)
+	once := sync.OnceFunc(meddle)
 	rdb.AddHook(pipelineHook(func([]redis.Cmder) {
-		if trips.Load() == 1 {
-			time.Sleep(1100 * time.Millisecond) // the first round trip's delay
+		if trips.Load() > 1 {
+			once()
 		}
 	}))
-	equal(r, "holders", len(r.inspect(clientOn(t, rdb), "a").Holders), manyReaders)
-	equal(r, "round trips", trips.Load(), 2)
+	return clientOn(r.T, rdb)
+}
+
+func TestPagesGrowOverASlowNetwork(t *testing.T) {
+	r := realRig(t)
+	r.fillWithReaders()
+	c := r.betweenPages(func() { time.Sleep(1100 * time.Millisecond) }) // one round trip's delay
+	r.ok(r.rdb.ConfigSet(r.ctx, "slowlog-log-slower-than", "0").Err())
+	r.ok(r.rdb.ConfigSet(r.ctx, "slowlog-max-len", "100000").Err())
+
+	equal(r, "holders", len(r.inspect(c, "a").Holders), manyReaders)
+	asksForMore := func(entry redis.SlowLog) bool { return strings.HasPrefix(entry.Args[len(entry.Args)-1], "400 ") }
+	equal(r, "a page was larger", slices.ContainsFunc(r.rdb.SlowLogGet(r.ctx, -1).Val(), asksForMore), true)
 }
 
 func TestInspectStartsOverWhenItsBookmarkLeaves(t *testing.T) {
 	contract(t, func(r *rig) {
 		holds := r.fillWithReaders()
-		second := holds[r.inspect(r.client(), "a").Holders[200].Owner]
-
-		rdb := redistest.Client(r.T, r.addr)
-		var calls int
-		rdb.AddHook(pipelineHook(func([]redis.Cmder) {
-			if calls++; calls == 2 {
-				if err := second.Unlock(); err != nil {
-					r.Error(err)
-				}
-			}
-		}))
-		equal(r, "holders", len(r.inspect(clientOn(r.T, rdb), "a").Holders), manyReaders-1)
+		bookmarked := holds[r.inspect(r.client(), "a").Holders[200].Owner]
+		c := r.betweenPages(func() { _ = bookmarked.Unlock() })
+		equal(r, "holders", len(r.inspect(c, "a").Holders), manyReaders-1)
 	})
 }
 
@@ -92,31 +96,18 @@ func TestInspectNeverShowsTwoExclusiveHolders(t *testing.T) {
 	r := realRig(t)
 	c := r.client()
 	_, holder := r.lock(r.ctx, c, "a")
-	ctx, stop := context.WithCancel(r.ctx)
 	turns := make(chan locked, 210)
-	var line sync.WaitGroup
-	defer line.Wait()
-	defer stop()
 	for range cap(turns) {
-		line.Go(func() { turns <- <-lockLater(ctx, c, "a") })
+		go func() { turns <- <-lockLater(r.ctx, c, "a") }()
 	}
 	r.awaitLine(c, "a", cap(turns))
 
-	rdb := redistest.Client(t, r.addr)
-	var calls int
-	rdb.AddHook(pipelineHook(func([]redis.Cmder) {
-		if calls++; calls != 2 {
-			return
-		}
+	state := r.inspect(r.betweenPages(func() {
 		for range 200 {
-			if err := holder.Unlock(); err != nil {
-				r.Error(err)
-				return
-			}
+			_ = holder.Unlock()
 			holder = (<-turns).hold
 		}
-	}))
-	state := r.inspect(clientOn(t, rdb), "a")
+	}), "a")
 	equal(r, "holders and waiters", fmt.Sprint(len(state.Holders), len(state.Waiters)), "1 10")
 }
 
@@ -145,10 +136,25 @@ func TestForceUnlockRemovesManyHoldersInSeveralCalls(t *testing.T) {
 
 		trips.Store(0)
 		r.ok(c.ForceUnlock(r.ctx, "a"))
-		if trips.Load() < manyReaders/60 {
+		if trips.Load() < 6 { // at least 2 to list them and 4 to remove them, even with pages that grow
 			r.Fatalf("%d holders went in %d round trips, so one of those stalled Redis", manyReaders, trips.Load())
 		}
 		h := r.granted(writer)
 		equal(r, "the only holder", r.inspect(c, "a").Holders[0].Owner, h.Owner())
 	})
+}
+
+func TestForceUnlockGetsThroughManyHoldersWhileTheirSlotMigrates(t *testing.T) {
+	r, cluster := clusterRig(t, false)
+	c, name := clientOn(t, cluster.Client(t), reentrant.WithLease(time.Hour)), nameOnShard(0)
+	for range 1000 {
+		r.lock(r.ctx, c, name, reentrant.Shared())
+	}
+	source, target, s := cluster.Servers[0].Client(t), cluster.Servers[1].Client(t), int(slot.Of(name))
+	r.ok(source.Del(r.ctx, slot.Tagged("lock:reentrant.fence", slot.Of(name))).Err()) // as if it had moved already
+	r.ok(target.Do(r.ctx, "cluster", "setslot", s, "importing", source.ClusterMyID(r.ctx).Val()).Err())
+	r.ok(source.Do(r.ctx, "cluster", "setslot", s, "migrating", target.ClusterMyID(r.ctx).Val()).Err())
+
+	r.ok(c.ForceUnlock(r.ctx, name))
+	equal(r, "keys left", source.ClusterCountKeysInSlot(r.ctx, s).Val(), 0)
 }

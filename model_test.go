@@ -53,7 +53,8 @@ func TestScriptAgainstModel(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"acquire": m.acquire, "acquire more": m.acquire, "ask again": m.askAgain, "re-enter or leave": m.recount,
 			"renew": m.renew, "release": m.release, "cancel": m.cancel, "drop": m.drop, "force": m.force,
-			"replay": m.replay, "expire": m.expire, "": m.compare,
+			"replay": m.replay, "expire": m.expire, "rejoin between pages": m.rejoin,
+			"": m.compare,
 		})
 	})
 }
@@ -258,7 +259,7 @@ func (m *model) drop(*rapid.T) {
 
 func (m *model) force(*rapid.T) {
 	e := m.pickHolder()
-	m.expect(&op{verb: verbForce, subject: numbers(' ', e.receipt.fence)}, statusOK)
+	m.expect(&op{verb: verbForce, subject: numbers(' ', forcePage, e.receipt.fence)}, statusOK)
 	m.remove(func(other *modelEntry) bool { return other.count > 0 && other.group <= e.group })
 	m.settle()
 }
@@ -277,10 +278,26 @@ func (m *model) expire(t *rapid.T) {
 	m.remove(func(e *modelEntry) bool { return e.ends <= m.now })
 }
 
+// rejoin sends the first waiter to the back, after a page of inspect has named it as its bookmark.
+func (m *model) rejoin(t *rapid.T) {
+	if len(m.holders) == 0 || len(m.waiters) == 0 {
+		t.Skip("there is no line")
+	}
+	e, bookmark := m.waiters[0], ""
+	for !strings.HasSuffix(bookmark, ","+e.id) {
+		page := m.expect(&op{verb: verbInspect, subject: "1 " + bookmark}, statusEntries).entries
+		bookmark = page.next()
+	}
+	m.expire(t)
+	m.expire(t)
+	m.ask(e, true)
+	m.expect(&op{verb: verbInspect, subject: "1 " + bookmark}, statusGone)
+}
+
 func (m *model) compare(t *rapid.T) {
 	var entries words
 	for bookmark, more := "", true; more; more = bookmark != "" {
-		page := m.expect(&op{verb: verbInspect, subject: bookmark, parameters: "3"}, statusEntries).entries
+		page := m.expect(&op{verb: verbInspect, subject: "3 " + bookmark}, statusEntries).entries
 		bookmark = page.next()
 		entries += page
 	}

@@ -20,10 +20,9 @@ func (c *Client) unlockByOwner(ctx context.Context, name string, owner Owner) er
 	}
 
 	// Naming the level before dropping it is what makes the drop safe to run twice.
-	ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), callTimeout, errNoAnswer)
-	defer cancel()
+	ctx, began := context.WithoutCancel(ctx), time.Now()
 	for key := c.key(name); ; {
-		newest := c.store.do(ctx, verbNewest, key, ownerField(owner), "")
+		newest := c.store.do(ctx, c.store.newOp(verbNewest, key, ownerField(owner), "", began))
 		if newest.err != nil {
 			return lockError("unlock", name, newest.err)
 		}
@@ -33,7 +32,7 @@ func (c *Client) unlockByOwner(ctx context.Context, name string, owner Owner) er
 		if newest.status == statusGone {
 			return lockError("unlock", name, ErrNotHeld)
 		}
-		dropped := c.store.do(ctx, verbDrop, key, newest.receipt.text, numbers(' ', newest.drops))
+		dropped := c.store.do(ctx, c.store.newOp(verbDrop, key, newest.receipt.text, numbers(' ', newest.drops), began))
 		if dropped.err != nil || dropped.status == statusOK || dropped.unsure {
 			return lockError("unlock", name, dropped.err)
 		}

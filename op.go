@@ -84,6 +84,8 @@ func (o *op) needsReplicas() bool { return o.verb == verbAcquire || o.renewal ||
 func (o *op) weight() int {
 	weight := 8
 	switch {
+	case o.general && o.verb == verbInspect:
+		weight = batchWeight // a page fills a call
 	case o.general:
 	case o.renewal:
 		weight = 1

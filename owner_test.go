@@ -3,10 +3,12 @@ package reentrant_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/reentrant/reentrant"
+	"github.com/reentrant/reentrant/internal/redistest"
 )
 
 func TestANamedOwnerIsOneHolderEverywhere(t *testing.T) {
@@ -136,4 +138,21 @@ func TestANamedOwnersQueuedWorkerDoesNotRushIn(t *testing.T) {
 		r.ok(parent.Unlock())
 		r.is(receive(r, queued).err, reentrant.ErrNotHeld)
 	})
+}
+
+func TestAnOwnersDeadEntriesGoInSeveralCalls(t *testing.T) {
+	r := realRig(t)
+	ctx, crashed := reentrant.WithOwner(r.ctx, "request"), r.client(reentrant.WithLease(shortLease))
+	c, trips := r.counted(reentrant.WithLease(time.Hour))
+	r.lock(r.ctx, c, "a", reentrant.Shared()) // keeps the key alive
+	for range 300 {
+		r.lock(ctx, crashed, "a", reentrant.Shared())
+	}
+	r.ok(crashed.Close())
+	redistest.Eventually(r, "their leases have ended", func() bool { return len(r.inspect(c, "a").Holders) == 1 })
+
+	trips.Store(0)
+	_, h := r.lock(ctx, c, "a", reentrant.Shared())
+	equal(r, "count", h.Count(), 1)
+	equal(r, "several round trips", trips.Load() > 1, true)
 }

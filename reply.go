@@ -18,6 +18,7 @@ const (
 	statusKept    status = "kept"
 	statusWaiting status = "waiting"
 	statusBusy    status = "busy"
+	statusMore    status = "more"
 	statusAgain   status = "again"
 	statusUpgrade status = "upgrade"
 	statusForeign status = "foreign"
@@ -115,7 +116,7 @@ func parseReply(text words) (reply, error) {
 			return r, fmt.Errorf("%w: %s", ErrNotReplicated, w)
 		}
 		return r, errors.New(string(w))
-	case statusOK, statusGone, statusBusy, statusAgain, statusUpgrade:
+	case statusOK, statusGone, statusBusy, statusMore, statusAgain, statusUpgrade:
 	default:
 		return r, fmt.Errorf("unexpected answer from Redis: %q", text)
 	}

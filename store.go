@@ -110,8 +110,7 @@ func (s *store) await(ctx context.Context, o *op, limit time.Time, stop <-chan s
 }
 
 // do runs one op to its end.
-func (s *store) do(ctx context.Context, v verb, key, subject, parameters string) outcome {
-	o := s.newOp(v, key, subject, parameters, time.Now())
+func (s *store) do(ctx context.Context, o *op) outcome {
 	limit := o.retryUntil
 	s.start(o)
 	return s.await(ctx, o, limit, nil)

@@ -31,6 +31,7 @@ if verbs.acquire then
     e = e or newEntry(id, owner, terms)
 
     local twin = holderByOwner(lock, owner)
+    if twin == nil then return 'again' end
     if twin and leaseLeft(twin) > 0 then
       if renewing then unlink(lock, e) end
       if e.limit + 0 < twin.limit + 0 then return 'upgrade' end

@@ -3,6 +3,16 @@
 -- An owner that is presented in several places has an entry for each. Those entries are
 -- neighbours, share one fence, and count as one holder. The field '\0o<owner>' names the newest.
 
+-- Work on many entries is rationed, so that no call stalls Redis however many have died.
+-- lock.unfinished then says in how many milliseconds a waiter should come back for the rest.
+local ration = 120
+
+local function spend(lock, cost)
+  ration = ration - cost
+  if ration < 0 then lock.unfinished = 0 end
+  return ration >= 0
+end
+
 local function receiptOf(e)
   return '1 ' .. e.id .. ' ' .. e.fence .. ' ' .. e.lease .. ' ' .. e.limit
 end
@@ -64,11 +74,12 @@ local function retire(lock, e, honourMinHold)
   end
 end
 
--- The owner's newest live entry, or false.
+-- The owner's newest live entry; false if it has none; nil if the ration ran out before that was known.
 local function holderByOwner(lock, owner)
   while lock.holders > 0 do
     local e = entry(lock, get(lock, '\0o' .. owner) or '')
     if not e or e.ends > now then return e end
+    if not spend(lock, 1) then return nil end
     retire(lock, e)
   end
   return false

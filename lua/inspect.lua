@@ -1,27 +1,31 @@
 -- Operations that read.
 
 -- newest: finds an owner's newest hold. The subject is the owner.
--- result  'found <drops> <receipt>' or 'gone'
+-- result  'found <drops> <receipt>', 'gone' or 'again'
 if verbs.newest then
   function verbs.newest(lock, owner)
     local e = holderByOwner(lock, owner)
+    if e == nil then return 'again' end
     return e and 'found ' .. e.drops .. ' ' .. receiptOf(e) or 'gone'
   end
 end
 
 -- inspect: lists the live entries, holders first, a page at a time.
 --
--- subject     the bookmark that the last page ended with, or ''
--- parameters  the most entries in a page
--- result      'entries <bookmark> ', then '<fence> <count> <ttl> <limit> <owner's length> <owner>'
---             for each, where the last page's bookmark is empty; 'gone' if the bookmark's entry has
---             left or been granted since; 'again'; or 'foreign <ttl> <type>'
+-- subject  '<size> <bookmark>': the most entries to list, and what the last page ended with, if any.
+--          As a parameter, the size would decide the order of operations, and so who gets 'again'.
+-- result   'entries <bookmark> ', then '<fence> <count> <ttl> <limit> <owner's length> <owner>' for
+--          each, where the last page's bookmark is empty; 'gone' if the bookmark's entry has changed;
+--          'again'; or 'foreign <ttl> <type>'
 if verbs.inspect then
-  function verbs.inspect(lock, bookmark, size)
-    if ration <= 0 then return 'again' end
-    local fence, id = bookmark:match('^(%d+),(.+)$')
-    local e = entry(lock, id or lock.first)
-    if id and not (e and e.fence == fence) then return 'gone' end
+  -- An entry that has been granted, or has joined the line anew, is no longer where it was.
+  local function bookmarkOf(e) return e and e.fence .. string.format(',%d,', e.ends) .. e.id or '' end
+
+  function verbs.inspect(lock, subject)
+    if ration < 1 then return 'again' end
+    local size, bookmark = subject:match('^(%d+) (.*)$')
+    local e = entry(lock, bookmark:match('[^,]+$') or lock.first)
+    if bookmark ~= '' and bookmark ~= bookmarkOf(e) then return 'gone' end
 
     local parts = { false }
     for _ = 1, size + 0 do
@@ -33,7 +37,7 @@ if verbs.inspect then
       e = entry(lock, after(lock, e))
       ration = ration - 0.6 -- so a full page is the call's last
     end
-    parts[1] = 'entries ' .. (e and e.fence .. ',' .. e.id or '') .. ' '
+    parts[1] = 'entries ' .. bookmarkOf(e) .. ' '
     local page = table.concat(parts)
     return '$' .. #page .. ' ' .. page
   end

@@ -2,16 +2,6 @@
 
 local POLL = 1100 -- a live waiter asks again within this many milliseconds
 
--- Work on many entries is rationed, so that no call stalls Redis however many have died.
--- lock.unfinished then says in how many milliseconds a waiter should come back for the rest.
-local ration = 120
-
-local function spend(lock, cost)
-  ration = ration - cost
-  if ration < 0 then lock.unfinished = 0 end
-  return ration >= 0
-end
-
 -- A notice is '<id> <seq> <receipt>' for a grant, or only the id of a waiter that should ask now.
 local function notify(lock, notice)
   lock.notices = lock.notices or {}
@@ -47,7 +37,7 @@ local function settle(lock, caller, tidy)
       unlink(lock, e)
     elseif not fits(lock, e) then
       return
-    elseif holderByOwner(lock, e.owner) then
+    elseif holderByOwner(lock, e.owner) ~= false then
       if e ~= caller then notify(lock, e.id) end -- it re-enters when it asks again
       return
     elseif not FENCE_KEY then

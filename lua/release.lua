@@ -38,15 +38,18 @@ if verbs.drop then
   end
 end
 
--- force: removes every holder whose fence is at most the subject, so never a later one.
--- It answers 'again' until there is none left.
+-- force: removes holders. The subject is '<size> <fence>': the most to remove, and the highest fence,
+-- which keeps a second run from removing a later holder. It answers 'more' if the size was reached.
 if verbs.force then
-  function verbs.force(lock, fence)
-    while true do
+  function verbs.force(lock, subject)
+    if ration < 1 then return 'again' end
+    local size, fence = subject:match('^(%d+) (%d+)$')
+    for _ = 1, size + 0 do
       local e = entry(lock, lock.first)
       if not e or e.fence == '0' or e.fence + 0 > fence + 0 then return 'ok' end
-      if not spend(lock, 2) then return 'again' end
       leave(lock, e, false)
+      ration = ration - 1
     end
+    return 'more'
   end
 end
