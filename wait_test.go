@@ -121,7 +121,9 @@ func TestAGrantThatComesTooLateIsPassedOn(t *testing.T) {
 		_, h := r.lock(r.ctx, c, "a")
 		ctx, cancel := context.WithCancel(reentrant.WithOwner(r.ctx, "quitter"))
 		quitter, next := r.queue(ctx, slow, c, "a", reentrant.MinHold(time.Hour)), r.queue(r.ctx, c, c, "a")
-		trap := proxy.HoldRequest("cancel")
+		// If a request of the quitter's is still on its way, its reply brings a second cancel.
+		trap, second := proxy.HoldRequest("cancel"), proxy.HoldRequest("cancel")
+		defer second.Release()
 		cancel()
 		r.is(receive(r, quitter).err, context.Canceled)
 		receive(r, trap.Sprung)
