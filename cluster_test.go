@@ -87,8 +87,7 @@ func TestLocksGoOnWhileTheirSlotMigrates(t *testing.T) {
 	waiter := r.queue(r.ctx, c, c, stays)
 
 	source, target, s := cluster.Servers[0].Client(t), cluster.Servers[1].Client(t), int(slot.Of(moved))
-	r.ok(target.Do(r.ctx, "cluster", "setslot", s, "importing", source.ClusterMyID(r.ctx).Val()).Err())
-	r.ok(source.Do(r.ctx, "cluster", "setslot", s, "migrating", target.ClusterMyID(r.ctx).Val()).Err())
+	r.beginMigration(s, source, target)
 	host, port, _ := net.SplitHostPort(cluster.Servers[1].Addr)
 	migrate := func(key string) { r.ok(source.Migrate(r.ctx, host, port, key, 0, redistest.Patience).Err()) }
 	migrate("lock:" + moved)
@@ -121,4 +120,10 @@ func TestSlotsAgreeWithRedis(t *testing.T) {
 	for s := range uint16(slot.Count) {
 		equal(r, "slot of a tagged key", slot.Of(slot.Tagged("key", s)), s)
 	}
+}
+
+func (r *rig) beginMigration(s int, source, target *redis.Client) {
+	r.Helper()
+	r.ok(target.Do(r.ctx, "cluster", "setslot", s, "importing", source.ClusterMyID(r.ctx).Val()).Err())
+	r.ok(source.Do(r.ctx, "cluster", "setslot", s, "migrating", target.ClusterMyID(r.ctx).Val()).Err())
 }

@@ -152,8 +152,7 @@ func TestForceUnlockGetsThroughManyHoldersWhileTheirSlotMigrates(t *testing.T) {
 	}
 	source, target, s := cluster.Servers[0].Client(t), cluster.Servers[1].Client(t), int(slot.Of(name))
 	r.ok(source.Del(r.ctx, slot.Tagged("lock:reentrant.fence", slot.Of(name))).Err()) // as if it had moved already
-	r.ok(target.Do(r.ctx, "cluster", "setslot", s, "importing", source.ClusterMyID(r.ctx).Val()).Err())
-	r.ok(source.Do(r.ctx, "cluster", "setslot", s, "migrating", target.ClusterMyID(r.ctx).Val()).Err())
+	r.beginMigration(s, source, target)
 
 	r.ok(c.ForceUnlock(r.ctx, name))
 	equal(r, "keys left", source.ClusterCountKeysInSlot(r.ctx, s).Val(), 0)

@@ -54,7 +54,7 @@ func WithReplicas(n int) Option { return func(c *config) { c.replicas = &n } }
 
 // WithRedissonWakeups makes a release wake Redisson clients that wait for the same key. Without
 // it they sleep until the lease that they last saw would have ended.
-func WithRedissonWakeups() Option { return func(c *config) { c.script = redissonScript } }
+func WithRedissonWakeups() Option { return func(c *config) { c.script = newScript(true) } }
 
 // WithLogger sets where losses, failed renewals and unsafe server settings are logged. The default
 // is [slog.Default].

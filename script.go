@@ -18,7 +18,7 @@ var luaFiles embed.FS
 // A script is the Lua files joined, each of which uses only what earlier ones define.
 type script struct{ source, hash string }
 
-var usualScript, redissonScript = newScript(false), newScript(true)
+var usualScript = newScript(false)
 
 func newScript(wakeRedisson bool) *script {
 	var source strings.Builder

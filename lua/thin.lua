@@ -21,15 +21,14 @@ do
 
       local fence = nextFence(fenceKey, clock())
       call('SET', fenceKey, fence)
-      local tail, taken = ' ' .. fence .. ' ' .. lease .. ' ' .. limit, first < last and {}
+      local tail, taken = ' ' .. fence .. ' ' .. lease .. ' ' .. limit, {}
       for op = first, last do
         local key = KEYS[op]
-        if not (taken and taken[key]) and (existing == 0 or call('EXISTS', key) == 0) then
+        if not taken[key] and (existing == 0 or call('EXISTS', key) == 0) then
           local receipt = '1 ' .. ARGV[at] .. tail
           call('HSET', key, ARGV[at + 1], '1', '', receipt)
           expireNewKey(key, lease)
-          replies[op] = receipt
-          if taken then taken[key] = true end
+          taken[key], replies[op] = true, receipt
         end
         at = at + 2
       end
@@ -55,8 +54,7 @@ do
 
   local first, run = 1, 2
   while first <= OPS do
-    local verb, at = ARGV[run], run + 3
-    local last = ARGV[run + 1] == ARGV[1] and OPS or ARGV[run + 1] + 0
+    local verb, last, at = ARGV[run], ARGV[run + 1] + 0, run + 3
     pcall(serveThin, replies, FENCE_KEY, verb, ARGV[run + 2], first, last, at)
     local width = verb == 'acquire' and 2 or 1
     for op = first, last do
