@@ -11,15 +11,15 @@ import (
 	"time"
 )
 
-// A Proxy relays to one server. Its methods may be called at any time from any goroutine.
+// A Proxy relays to one server at a time. Its methods may be called at any time from any goroutine.
 type Proxy struct {
 	Addr string
 
-	target string
 	ctx    context.Context
 	relays sync.WaitGroup
 
 	mu        sync.Mutex // guards the fields below, and those of each link
+	target    string
 	links     map[*link]bool
 	traps     []*Trap
 	blackHole bool
@@ -37,8 +37,14 @@ type link struct {
 // Start returns a proxy to target that ends with the test.
 func Start(tb testing.TB, target string) *Proxy {
 	tb.Helper()
+	return StartOn(tb, "127.0.0.1", target)
+}
+
+// StartOn is Start with a choice of loopback address, so that a partition can cut the proxy off.
+func StartOn(tb testing.TB, host, target string) *Proxy {
+	tb.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, "0"))
 	if err != nil {
 		cancel()
 		tb.Fatal(err)
@@ -63,6 +69,9 @@ func (p *Proxy) locked(change func()) {
 	defer p.mu.Unlock()
 	change()
 }
+
+// Retarget sends new connections to another server, as a changed DNS record would. Open ones stay.
+func (p *Proxy) Retarget(target string) { p.locked(func() { p.target = target }) }
 
 // BlackHole makes all bytes vanish, on new connections too, with no reset.
 func (p *Proxy) BlackHole() { p.locked(func() { p.blackHole = true }) }
@@ -136,7 +145,9 @@ func (p *Proxy) set(t *Trap, text string) *Trap {
 
 func (p *Proxy) serve(client net.Conn) {
 	defer func() { _ = client.Close() }()
-	server, err := new(net.Dialer).DialContext(p.ctx, "tcp", p.target)
+	var target string
+	p.locked(func() { target = p.target })
+	server, err := new(net.Dialer).DialContext(p.ctx, "tcp", target)
 	if err != nil {
 		return
 	}
