@@ -25,6 +25,8 @@ import (
 // Patience bounds every wait for something that should happen. It is no speed target.
 const Patience = 30 * time.Second
 
+const localhost = "127.0.0.1"
+
 // Binary returns the server to test against: $REDIS_SERVER, or redis-server on PATH.
 func Binary() (string, error) {
 	return exec.LookPath(cmp.Or(os.Getenv("REDIS_SERVER"), "redis-server"))
@@ -33,12 +35,19 @@ func Binary() (string, error) {
 // Require skips a test if there is no real server, and fails it instead under CI=true.
 func Require(tb testing.TB) {
 	tb.Helper()
-	if _, err := Binary(); err != nil {
-		if os.Getenv("CI") == "true" {
-			tb.Fatalf("CI needs a real server: %v", err)
-		}
-		tb.Skipf("needs a real server: %v", err)
+	_, err := Binary()
+	need(tb, "a real server", err)
+}
+
+func need(tb testing.TB, what string, missing error) {
+	tb.Helper()
+	if missing == nil {
+		return
 	}
+	if os.Getenv("CI") == "true" {
+		tb.Fatalf("CI needs %s: %v", what, missing)
+	}
+	tb.Skipf("needs %s: %v", what, missing)
 }
 
 // A Server is one redis-server process, without persistence unless its settings ask for it.
@@ -53,12 +62,16 @@ type Server struct {
 // Launch starts a server that keeps its files in dir. Each setting is a line of redis.conf, in
 // which $PORT stands for the server's port. The caller must Kill it.
 func Launch(dir string, settings ...string) (*Server, error) {
+	return launchOn(localhost, dir, settings)
+}
+
+func launchOn(host, dir string, settings []string) (*Server, error) {
 	var err error
 	for range 10 { // another process may take the port first
 		// Below the ephemeral range, and so is the cluster bus at 10000 above it.
 		port := strconv.Itoa(10000 + rand.IntN(10000)) //nolint:gosec // not a secret
-		s := &Server{Addr: net.JoinHostPort("127.0.0.1", port), Dir: dir}
-		lines := append([]string{"bind 127.0.0.1", "port $PORT", `save ""`, "repl-diskless-sync-delay 0"}, settings...)
+		s := &Server{Addr: net.JoinHostPort(host, port), Dir: dir}
+		lines := append([]string{"bind " + host, "port $PORT", `save ""`, "repl-diskless-sync-delay 0"}, settings...)
 		text := strings.ReplaceAll(strings.Join(lines, "\n")+"\n", "$PORT", port)
 		if err = os.WriteFile(filepath.Join(dir, "redis.conf"), []byte(text), 0o600); err != nil {
 			return nil, err
@@ -76,8 +89,13 @@ func Launch(dir string, settings ...string) (*Server, error) {
 // Start is Launch for a test, which it skips or fails as Require does.
 func Start(tb testing.TB, settings ...string) *Server {
 	tb.Helper()
+	return startOn(tb, localhost, settings)
+}
+
+func startOn(tb testing.TB, host string, settings []string) *Server {
+	tb.Helper()
 	Require(tb)
-	s, err := Launch(tb.TempDir(), settings...)
+	s, err := launchOn(host, tb.TempDir(), settings)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -140,6 +158,12 @@ func (s *Server) Kill() {
 		_ = s.process.Kill()
 		<-s.exited
 	}
+}
+
+// Host returns the server's IP address.
+func (s *Server) Host() string {
+	host, _, _ := net.SplitHostPort(s.Addr)
+	return host
 }
 
 // Signal sends a signal to the server's process.

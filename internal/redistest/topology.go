@@ -12,11 +12,19 @@ import (
 	"github.com/reentrant/reentrant/internal/slot"
 )
 
+// A starter decides where the servers of a topology listen.
+type starter func(tb testing.TB, settings ...string) *Server
+
 // StartReplica starts a replica of s, and waits until it confirms writes.
 func (s *Server) StartReplica(tb testing.TB, settings ...string) *Server {
 	tb.Helper()
+	return startReplica(tb, Start, s, settings)
+}
+
+func startReplica(tb testing.TB, start starter, s *Server, settings []string) *Server {
+	tb.Helper()
 	before := onlineReplicas(tb, s.Client(tb))
-	replica := Start(tb, append(settings, "replicaof "+strings.Replace(s.Addr, ":", " ", 1))...)
+	replica := start(tb, append(settings, "replicaof "+strings.Replace(s.Addr, ":", " ", 1))...)
 	s.AwaitReplicas(tb, before+1)
 	return replica
 }
@@ -59,13 +67,18 @@ type SentinelGroup struct {
 // StartSentinelGroup starts a group that fails over about a second after its primary dies.
 func StartSentinelGroup(tb testing.TB, replicas int, settings ...string) *SentinelGroup {
 	tb.Helper()
-	primary := Start(tb, settings...)
+	return startSentinelGroup(tb, Start, replicas, settings)
+}
+
+func startSentinelGroup(tb testing.TB, start starter, replicas int, settings []string) *SentinelGroup {
+	tb.Helper()
+	primary := start(tb, settings...)
 	g := &SentinelGroup{Servers: []*Server{primary}}
 	for range replicas {
-		g.Servers = append(g.Servers, primary.StartReplica(tb, settings...))
+		g.Servers = append(g.Servers, startReplica(tb, start, primary, settings))
 	}
 	for range 3 {
-		g.Sentinels = append(g.Sentinels, Start(tb,
+		g.Sentinels = append(g.Sentinels, start(tb,
 			fmt.Sprintf("sentinel monitor %s %s 2", SentinelName, strings.Replace(primary.Addr, ":", " ", 1)),
 			"sentinel down-after-milliseconds "+SentinelName+" 1000",
 			"sentinel failover-timeout "+SentinelName+" 3000",
@@ -94,6 +107,11 @@ type Cluster struct {
 // StartCluster starts a cluster that fails over about two seconds after a primary dies.
 func StartCluster(tb testing.TB, withReplicas bool, settings ...string) *Cluster {
 	tb.Helper()
+	return startCluster(tb, Start, withReplicas, settings)
+}
+
+func startCluster(tb testing.TB, start starter, withReplicas bool, settings []string) *Cluster {
+	tb.Helper()
 	const primaries = 3
 	ctx, size := tb.Context(), primaries
 	if withReplicas {
@@ -102,7 +120,7 @@ func StartCluster(tb testing.TB, withReplicas bool, settings ...string) *Cluster
 	c := &Cluster{}
 	var clients []*redis.Client
 	for i := range size {
-		s := Start(tb, append([]string{
+		s := start(tb, append([]string{
 			"cluster-enabled yes", "cluster-node-timeout 1500", "cluster-require-full-coverage no",
 			"cluster-replica-validity-factor 0", "repl-ping-replica-period 1",
 		}, settings...)...)
