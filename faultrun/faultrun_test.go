@@ -45,9 +45,9 @@ func longQuota() quota {
 func TestFaultRun(t *testing.T) {
 	redistest.Require(t)
 	// The short run leaves the processor to whatever else the machine is doing.
-	l := load{binary: buildWorker(t, nil), seed: *seed, lanes: 4, pause: 25 * time.Millisecond, lease: time.Second}
+	l := load{binary: buildWorker(t, nil), seed: *seed, mixes: 4, crowds: 1, pause: 25 * time.Millisecond, lease: time.Second}
 	if *long {
-		l.lanes, l.pause = 6, 0
+		l.mixes, l.pause = 6, 0
 	}
 	s := &summary{seed: *seed, began: time.Now(), faults: map[string]int{}}
 	t.Cleanup(func() { fmt.Print(s) })

@@ -43,12 +43,12 @@ func namesOf(groups []group, names func(group) []string) (joined []string) {
 
 // A load is what the clients of a run do besides following orders.
 type load struct {
-	binary   string
-	seed     uint64
-	lanes    int // in each victim
-	pause    time.Duration
-	lease    time.Duration // of ordered holds
-	skipWait bool
+	binary        string
+	seed          uint64
+	mixes, crowds int // lanes in each victim
+	pause         time.Duration
+	lease         time.Duration // of ordered holds
+	skipWait      bool
 }
 
 // A run is one deployment under load. Its last client is the witness: only the servers' faults touch
@@ -82,7 +82,7 @@ func startRun(d *deployment, l load) *run {
 			Lanes: witnessLanes(), Pause: l.pause, LocalReentry: i == 0, SkipWait: l.skipWait,
 		}}
 		if i < victims {
-			c.config.Lanes = slices.Repeat([]worker.Lane{{Job: worker.Mix, Names: namesOf(groups, group.contended)}}, l.lanes)
+			c.config.Lanes = l.victimLanes()
 			c.routeThroughProxies(redistest.Addrs(d.servers()))
 		}
 		r.start(c)
@@ -90,6 +90,14 @@ func startRun(d *deployment, l load) *run {
 		r.clients = append(r.clients, c)
 	}
 	return r
+}
+
+func (l load) victimLanes() []worker.Lane {
+	names := namesOf(groups, group.contended)
+	return slices.Concat(
+		slices.Repeat([]worker.Lane{{Job: worker.Mix, Names: names}}, l.mixes),
+		slices.Repeat([]worker.Lane{{Job: worker.Crowd, Names: names}}, l.crowds),
+	)
 }
 
 func witnessLanes() (lanes []worker.Lane) {

@@ -19,6 +19,8 @@ const DefaultLease = 15 * time.Second
 const (
 	refusalPause = 2 * time.Millisecond
 	maxDepth     = 4
+	crowdSize    = 12
+	crowdLease   = time.Second
 )
 
 // A Job is a way to use locks.
@@ -29,6 +31,7 @@ const (
 	Mix   Job = iota // every mode and way in, with short leases
 	Keep             // hold one name for good, with the default lease
 	Relay            // wait for one name and pass it on, with the default lease
+	Crowd            // many goroutines ask for one name at once, all on the same terms
 )
 
 type lane struct {
@@ -48,6 +51,8 @@ func (l lane) run(working context.Context, config Lane) {
 			outcome = l.holdPlainly(name, func(s *section) { s.stay(working.Done()) })
 		case Relay:
 			outcome = l.holdPlainly(name, func(*section) { time.Sleep(lookInterval) })
+		case Crowd:
+			outcome = l.crowd(pick(l.random, config.Names...))
 		}
 		if time.Sleep(l.Pause); outcome == history.Refused {
 			time.Sleep(refusalPause)
@@ -87,7 +92,7 @@ func (l lane) mix(names []string) history.Outcome {
 	limit := pick(l.random, history.Exclusive, history.Exclusive, history.Exclusive, history.Shared, history.Shared, 2, 2, 3)
 	lease := pick(l.random, 500*time.Millisecond, time.Second)
 	options := append(modeOptions(limit), reentrant.Lease(lease))
-	patience := time.Duration(l.random.IntN(20_000)) * time.Microsecond
+	patience := l.patience()
 
 	order := l.random.Perm(len(names))
 	name := names[order[0]]
@@ -110,6 +115,39 @@ func (l lane) mix(names []string) history.Outcome {
 	return l.newSection(limit, lease, taken...).run(context.Background(), enter, l.work)
 }
 
+// crowd makes the calls that a client may serve in turn without Redis: exclusive, with generated
+// owners and one lease. Some give up, which must cost the others nothing.
+func (l lane) crowd(name string) history.Outcome {
+	var members sync.WaitGroup
+	outcomes, options := make([]history.Outcome, crowdSize), []reentrant.LockOption{reentrant.Lease(crowdLease)}
+	for i := range outcomes {
+		member, enter := l.fork(), l.viaDo(name, options...)
+		switch l.random.IntN(6) {
+		case 0:
+			enter = cancelledAfter(l.patience(), enter)
+		case 1, 2:
+			enter = viaLock(l.locks.Lock, name, options)
+		}
+		members.Go(func() {
+			outcomes[i] = member.newSection(history.Exclusive, crowdLease, name).run(context.Background(), enter, member.work)
+		})
+	}
+	members.Wait()
+	time.Sleep(l.Pause * crowdSize / 2) // so that a crowd is not most of the load
+	return outcomes[0]
+}
+
+// fork returns the lane for another goroutine.
+func (l lane) fork() lane {
+	l.random = rand.New(rand.NewPCG(l.random.Uint64(), 0)) //nolint:gosec // must follow the seed
+	return l
+}
+
+// patience returns how long a caller that may give up waits.
+func (l lane) patience() time.Duration {
+	return time.Duration(l.random.IntN(20_000)) * time.Microsecond
+}
+
 // work does something random under a hold.
 func (l lane) work(s *section) {
 	a := s.attempts[l.random.IntN(len(s.attempts))]
@@ -123,8 +161,7 @@ func (l lane) work(s *section) {
 	case roll < 2500 && a.Parent == 0:
 		var workers sync.WaitGroup
 		for range 3 {
-			forked := l
-			forked.random = rand.New(rand.NewPCG(l.random.Uint64(), 0)) //nolint:gosec // must follow the seed
+			forked := l.fork()
 			workers.Go(func() { forked.reenter(s.ctx, a) })
 		}
 		workers.Wait()
