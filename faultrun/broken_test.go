@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/reentrant/reentrant/faultrun/history"
+	"github.com/reentrant/reentrant/faultrun/worker"
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
@@ -44,7 +45,7 @@ func TestBrokenLocksAreCaught(t *testing.T) {
 	} {
 		runBeside(t, &runs, name, func(t *testing.T) {
 			l := load{binary: buildWorker(t, broken.mutation), lease: 4 * time.Second, skipWait: broken.skipWait}
-			r := startRun(startSentinel(t, 1), l)
+			r := startRun(startSentinel(t, 1, worker.Failover), l)
 			g := groups[0]
 			broken.inject(r, target{group: g, name: g.spare(), victim: r.clients[0], rival: r.clients[1]})
 

@@ -19,11 +19,12 @@ type cluster struct {
 }
 
 func startCluster(t *testing.T) *deployment {
-	servers := redistest.StartCluster(t, true).Servers
+	network := new(redistest.Network)
+	servers := network.StartCluster(t, true).Servers
 	nodes := nodesOf(t, servers)
 	return &deployment{
-		t: t, nodes: nodes, replicas: 1, manager: cluster{t, nodes},
-		access: worker.Servers{Addrs: redistest.Addrs(servers)},
+		t: t, network: network, nodes: nodes, replicas: 1, manager: cluster{t, nodes},
+		access: worker.Servers{Client: worker.Cluster, Addrs: redistest.Addrs(servers)},
 	}
 }
 

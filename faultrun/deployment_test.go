@@ -18,10 +18,11 @@ import (
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
-// A deployment is a Sentinel group or a cluster. It asks the servers for their roles each time,
-// because they may change them unbidden.
+// A deployment is the servers of one topology. It asks them for their roles each time, because they
+// may change them unbidden.
 type deployment struct {
 	t         *testing.T
+	network   *redistest.Network
 	nodes     []node
 	sentinels []*redistest.Server
 	replicas  int // of each primary
@@ -67,6 +68,13 @@ func (d *deployment) servers() []*redistest.Server {
 	return servers
 }
 
+// newAccess returns the way in for a client on a host of its own.
+func (d *deployment) newAccess() worker.Servers {
+	access := d.access
+	access.From = d.network.NewHost()
+	return access
+}
+
 func (d *deployment) takesWrites(n node, g group) bool {
 	return n.rdb.Del(d.t.Context(), g.name("probe")).Err() == nil
 }
@@ -80,7 +88,7 @@ func (d *deployment) findShard(g group) (s shard, whole bool) {
 	s.primary = writable[0]
 	info := s.primary.rdb.Info(d.t.Context(), "replication").Val()
 	for _, n := range d.nodes {
-		if _, port, _ := strings.Cut(n.Addr, ":"); strings.Contains(info, "port="+port+",state=online") {
+		if host, port, _ := strings.Cut(n.Addr, ":"); strings.Contains(info, "ip="+host+",port="+port+",state=online") {
 			s.replicas = append(s.replicas, n)
 		}
 	}

@@ -16,12 +16,6 @@ import (
 // unrenewed is a lease so long that no renewal tells its holder of a loss in the course of a fault.
 const unrenewed = 10 * time.Minute
 
-var failoverFaults = []fault{
-	{"planned failover", (*run).planFailover},
-	{"failover by SIGKILL", (*run).killPrimary},
-	{"failover by SIGKILL, replicas behind", (*run).killPrimaryAhead},
-}
-
 // A failover is the record of one, as the witness saw it.
 type failover struct {
 	group     group

@@ -13,12 +13,6 @@ import (
 	"github.com/reentrant/reentrant/internal/faultproxy"
 )
 
-// A fault returns once its cause has been removed.
-type fault struct {
-	name   string
-	inject func(*run, target)
-}
-
 // A target is where a fault strikes, and for how long if nothing else ends it.
 type target struct {
 	group                    group
@@ -26,25 +20,6 @@ type target struct {
 	victim, rival, bystander *client
 	length                   time.Duration
 }
-
-var commonFaults = []fault{
-	{"lost replies", (*run).loseReplies},
-	{"black hole", (*run).blackHole},
-	{"delay", (*run).delay},
-	{"killed connections", (*run).killConnections},
-	{"SIGSTOP of a holder", (*run).stopHolder},
-	{"SIGSTOP of a waiter", (*run).stopWaiter},
-	{"SIGKILL of a holder", (*run).killHolder},
-	{"SIGKILL of a waiter", (*run).killWaiter},
-	{"SCRIPT FLUSH", (*run).flushScripts},
-	{"full maxmemory", (*run).fillMemory},
-	{"eviction", (*run).evict},
-	{"restart of a replica", (*run).restartReplica},
-	{"restart with data", (*run).restartWithData},
-	{"restart without data", (*run).restartWithoutData},
-}
-
-var slotMigration = fault{"slot migration", (*run).migrate}
 
 func (r *run) loseReplies(at target) {
 	proxy := at.victim.proxies[r.shardOf(at.group).primary.Addr]

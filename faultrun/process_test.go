@@ -32,10 +32,12 @@ type client struct {
 	drained chan struct{} // closed when the process's output has ended and is all in the log
 }
 
+// routeThroughProxies puts each proxy on its server's host, so a partition falls between it and c.
 func (c *client) routeThroughProxies(addrs []string) {
 	c.proxies, c.config.Servers.Proxies = map[string]*faultproxy.Proxy{}, map[string]string{}
 	for _, addr := range addrs {
-		p := faultproxy.Start(c.t, addr)
+		host, _, _ := strings.Cut(addr, ":")
+		p := faultproxy.StartOn(c.t, host, addr)
 		c.proxies[addr], c.config.Servers.Proxies[addr] = p, p.Addr
 	}
 }

@@ -70,7 +70,7 @@ type run struct {
 
 func startRun(d *deployment, l load) *run {
 	t, counterServer := d.t, redistest.Start(d.t)
-	inspector, err := reentrant.New(redistest.Closing(t, d.access.Connect()))
+	inspector, err := reentrant.New(redistest.Closing(t, d.newAccess().Connect()))
 	must(t, err)
 	r := &run{
 		deployment: d, load: l, inspector: redistest.Closing(t, inspector),
@@ -78,7 +78,7 @@ func startRun(d *deployment, l load) *run {
 	}
 	for i := range victims + 1 {
 		c := &client{t: t, binary: l.binary, log: &r.log, config: worker.Config{
-			Worker: i, Seed: l.seed + uint64(i)<<32, Servers: d.access, Counter: counterServer.Addr,
+			Worker: i, Seed: l.seed + uint64(i)<<32, Servers: d.newAccess(), Counter: counterServer.Addr,
 			Lanes: witnessLanes(), Pause: l.pause, LocalReentry: i == 0, SkipWait: l.skipWait,
 		}}
 		if i < victims {

@@ -18,15 +18,16 @@ type sentinels struct {
 	clients []*redis.SentinelClient
 }
 
-func startSentinel(t *testing.T, replicas int) *deployment {
-	g := redistest.StartSentinelGroup(t, replicas)
+func startSentinel(t *testing.T, replicas int, client worker.ClientKind) *deployment {
+	network := new(redistest.Network)
+	g := network.StartSentinelGroup(t, replicas)
 	m := sentinels{t: t}
 	for _, s := range g.Sentinels {
 		m.clients = append(m.clients, redistest.Closing(t, redis.NewSentinelClient(&redis.Options{Addr: s.Addr})))
 	}
 	d := &deployment{
-		t: t, nodes: nodesOf(t, g.Servers), sentinels: g.Sentinels, replicas: replicas, manager: m,
-		access: worker.Servers{Addrs: redistest.Addrs(g.Sentinels), MasterName: redistest.SentinelName},
+		t: t, network: network, nodes: nodesOf(t, g.Servers), sentinels: g.Sentinels, replicas: replicas, manager: m,
+		access: worker.Servers{Client: client, Addrs: redistest.Addrs(g.Sentinels), MasterName: redistest.SentinelName},
 	}
 	d.failOverAfter(redistest.Patience)
 	return d

@@ -11,16 +11,38 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// A ClientKind is one of go-redis's constructors.
+type ClientKind uint8
+
+// The kinds.
+const (
+	Plain ClientKind = iota
+	Failover
+	FailoverCluster
+	Cluster
+)
+
 // Servers says how to reach a deployment.
 type Servers struct {
-	Addrs      []string          // the Sentinels, or the cluster's nodes
-	MasterName string            // empty for a cluster
+	Client     ClientKind
+	Addrs      []string          // the server, the Sentinels, or the cluster's nodes
+	MasterName string            // under Sentinel
+	From       string            // the IP address to dial from, which decides the side of a partition
 	Proxies    map[string]string // by the address that each stands in for
 }
 
 // Connect returns a client with go-redis's default settings.
 func (s Servers) Connect() redis.UniversalClient {
-	return redis.NewUniversalClient(&redis.UniversalOptions{Addrs: s.Addrs, MasterName: s.MasterName, Dialer: s.dial})
+	options := &redis.UniversalOptions{Addrs: s.Addrs, MasterName: s.MasterName, Dialer: s.dial}
+	switch s.Client {
+	case Failover:
+		return redis.NewFailoverClient(options.Failover())
+	case FailoverCluster:
+		return redis.NewFailoverClusterClient(options.Failover())
+	case Cluster:
+		return redis.NewClusterClient(options.Cluster())
+	}
+	return redis.NewClient(options.Simple())
 }
 
 func (s Servers) dial(ctx context.Context, network, addr string) (net.Conn, error) {
@@ -28,7 +50,8 @@ func (s Servers) dial(ctx context.Context, network, addr string) (net.Conn, erro
 	if err != nil {
 		return nil, err
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, network, cmp.Or(s.Proxies[addr], addr))
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(s.From)}}
+	conn, err := dialer.DialContext(ctx, network, cmp.Or(s.Proxies[addr], addr))
 	if err != nil {
 		return nil, err
 	}
