@@ -60,7 +60,7 @@ func (c cluster) askFailover(s shard) error {
 }
 
 // moveSlot migrates g's slot one key at a time, with a pause while its keys are on both sides.
-func moveSlot(t *testing.T, g group, from, to node, pause time.Duration) {
+func moveSlot(t *testing.T, g group, from, to node, pause time.Duration, begun func()) {
 	ctx := t.Context()
 	slot := int(from.rdb.ClusterKeySlot(ctx, g.name("")).Val())
 	setSlot := func(at node, state string, other node) {
@@ -68,6 +68,7 @@ func moveSlot(t *testing.T, g group, from, to node, pause time.Duration) {
 	}
 	setSlot(to, "importing", from)
 	setSlot(from, "migrating", to)
+	begun()
 	host, port, _ := net.SplitHostPort(to.Addr)
 	for {
 		time.Sleep(pause)

@@ -101,6 +101,7 @@ func (r *run) planFailover(at target) {
 
 	at.victim.kill()
 	r.start(at.victim)
+	r.arrive(at.group)
 	r.contest(f, at)
 	r.await("the old primary steps down", func() bool { return !r.takesWrites(f.old.primary, at.group) })
 	at.bystander.eachProxy((*faultproxy.Proxy).Heal)
@@ -114,6 +115,7 @@ func (r *run) killPrimary(at target) {
 	f.old.primary.Kill()
 	r.awaitPromotion(f)
 	must(r.t, f.old.primary.Restart())
+	r.arrive(at.group)
 	r.contest(f, at)
 }
 
@@ -132,6 +134,7 @@ func (r *run) killPrimaryAhead(at target) {
 	doomed.awaitLook(0)
 	f.old.primary.Kill()
 	signalReplicas(syscall.SIGCONT)
+	r.arrive(at.group)
 
 	r.awaitPromotion(f)
 	r.restartEmpty(f.old.primary)

@@ -57,6 +57,7 @@ func TestFaultRun(t *testing.T) {
 				s.count(f)
 				r.awaitRecovery()
 				r.endFailover()
+				r.dismissNewcomer()
 				r.awaitOperations(plan.operations * (done + 1) / len(plan.faults))
 			}
 			r.finish()

@@ -23,14 +23,20 @@ type target struct {
 
 func (r *run) loseReplies(at target) {
 	proxy := at.victim.proxies[r.shardOf(at.group).primary.Addr]
-	for range 10 {
-		r.awaitClosed("a reply is lost", proxy.LoseReply(at.group.name("")).Sprung)
+	lose := func() {
+		for range 5 {
+			r.awaitClosed("a reply is lost", proxy.LoseReply(at.group.name("")).Sprung)
+		}
 	}
+	lose()
+	r.arrive(at.group)
+	lose()
 }
 
 func (r *run) blackHole(at target) {
 	holder := r.hold(at.victim, at.name)
 	at.victim.eachProxy((*faultproxy.Proxy).BlackHole)
+	r.arrive(at.group)
 	holder.displace(at.rival, at.name)
 	at.victim.eachProxy((*faultproxy.Proxy).Heal)
 	holder.expectLoss()
@@ -39,25 +45,29 @@ func (r *run) blackHole(at target) {
 // delay is sometimes longer than a lease, so that grants arrive after they have run out.
 func (r *run) delay(at target) {
 	at.victim.eachProxy(func(p *faultproxy.Proxy) { p.Delay(at.length) })
+	r.arrive(at.group)
 	time.Sleep(2 * at.length)
 	at.victim.eachProxy((*faultproxy.Proxy).Heal)
 }
 
-// repeat does something ten times in the course of a fault.
-func (at target) repeat(do func()) {
-	for range 10 {
-		do()
+// repeat does something ten times in the course of a fault. The newcomer arrives after the first.
+func (r *run) repeat(at target, do func()) {
+	for i := range 10 {
+		if do(); i == 0 {
+			r.arrive(at.group)
+		}
 		time.Sleep(at.length / 10)
 	}
 }
 
 func (r *run) killConnections(at target) {
-	at.repeat(func() { at.victim.eachProxy((*faultproxy.Proxy).KillConnections) })
+	r.repeat(at, func() { at.victim.eachProxy((*faultproxy.Proxy).KillConnections) })
 }
 
 func (r *run) stopHolder(at target) {
 	holder := r.hold(at.victim, at.name)
 	at.victim.signal(syscall.SIGSTOP)
+	r.arrive(at.group)
 	r.hold(at.rival, at.name).release()
 	at.victim.signal(syscall.SIGCONT)
 	holder.expectLoss()
@@ -66,6 +76,7 @@ func (r *run) stopHolder(at target) {
 func (r *run) killHolder(at target) {
 	r.hold(at.victim, at.name)
 	at.victim.kill()
+	r.arrive(at.group)
 	r.hold(at.rival, at.name).release()
 	r.start(at.victim)
 }
@@ -75,6 +86,7 @@ func (r *run) passWaiter(at target, disable func()) order {
 	holder := r.hold(at.rival, at.name)
 	waiter := r.queue(at.victim, at.name)
 	disable()
+	r.arrive(at.group)
 	holder.release()
 	r.hold(at.rival, at.name).release()
 	return waiter
@@ -93,7 +105,7 @@ func (r *run) killWaiter(at target) {
 
 func (r *run) flushScripts(at target) {
 	primary := r.shardOf(at.group).primary
-	at.repeat(func() { must(r.t, primary.rdb.ScriptFlush(r.t.Context()).Err()) })
+	r.repeat(at, func() { must(r.t, primary.rdb.ScriptFlush(r.t.Context()).Err()) })
 }
 
 // withoutMemory runs during once the primary has evicted all that policy allows, and refuses writes.
@@ -110,7 +122,10 @@ func (r *run) withoutMemory(g group, policy string, during func()) {
 }
 
 func (r *run) fillMemory(at target) {
-	r.withoutMemory(at.group, "noeviction", func() { time.Sleep(at.length) })
+	r.withoutMemory(at.group, "noeviction", func() {
+		r.arrive(at.group)
+		time.Sleep(at.length)
+	})
 }
 
 // wipe records that lose destroys a shard's locks, and expects a holder to hear of it.
@@ -120,6 +135,7 @@ func (r *run) wipe(at target, lose func(shard)) {
 	holder := r.hold(at.victim, at.name)
 	begin := history.Now()
 	lose(s)
+	r.arrive(at.group)
 	r.wipes = append(r.wipes, history.Wipe{Names: namesOf(wiped, group.names), Begin: begin, End: history.Now()})
 	holder.expectLoss()
 }
@@ -144,15 +160,21 @@ func (r *run) restartWithData(at target) {
 	// The server answers by hanging up, once it has saved.
 	_ = primary.rdb.ShutdownSave(r.t.Context())
 	must(r.t, primary.Restart())
+	r.arrive(at.group)
 }
 
-func (r *run) restartReplica(at target) { r.restartEmpty(r.shardOf(at.group).replicas[0]) }
+func (r *run) restartReplica(at target) {
+	replica := r.shardOf(at.group).replicas[0]
+	replica.Kill()
+	r.arrive(at.group)
+	r.restartEmpty(replica)
+}
 
 // migrate moves a slot and brings it back, so that every shard keeps a group.
 func (r *run) migrate(at target) {
 	next := groups[(slices.Index(groups, at.group)+1)%len(groups)]
 	home, away := r.shardOf(at.group).primary, r.shardOf(next).primary
-	moveSlot(r.t, at.group, home, away, at.length/10)
+	moveSlot(r.t, at.group, home, away, at.length/10, func() { r.arrive(at.group) })
 	r.awaitRecovery()
-	moveSlot(r.t, at.group, away, home, 0)
+	moveSlot(r.t, at.group, away, home, 0, func() {})
 }

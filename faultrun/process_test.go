@@ -48,9 +48,11 @@ func (c *client) eachProxy(do func(*faultproxy.Proxy)) {
 	}
 }
 
+// start returns once the process has made its client.
 func (c *client) start(firstID history.ID) {
 	c.cmd = exec.CommandContext(c.t.Context(), c.binary) //nolint:gosec // our own binary
 	c.cmd.Stderr = &c.stderr
+	c.cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE")) // or each exit takes a second
 	redistest.DieWithParent(c.cmd)
 	input, err := c.cmd.StdinPipe()
 	must(c.t, err)
@@ -59,9 +61,14 @@ func (c *client) start(firstID history.ID) {
 	must(c.t, c.cmd.Start())
 
 	c.input, c.orders, c.drained = input, gob.NewEncoder(input), make(chan struct{})
+	c.config.FirstID = firstID
+	c.config.Seed++
+	must(c.t, c.orders.Encode(c.config))
+	reports := gob.NewDecoder(output)
+	started := reports.Decode(new(history.Attempt))
 	go func() {
 		defer close(c.drained)
-		for reports := gob.NewDecoder(output); ; {
+		for {
 			var a history.Attempt
 			if reports.Decode(&a) != nil {
 				return
@@ -69,17 +76,19 @@ func (c *client) start(firstID history.ID) {
 			c.log.Put(a)
 		}
 	}()
-	c.config.FirstID = firstID
-	c.config.Seed++
-	must(c.t, c.orders.Encode(c.config))
+	if started != nil {
+		c.t.Fatalf("worker %d did not start: %v", c.config.Worker, c.reap())
+	}
 }
 
 func (c *client) order(o worker.Order) { must(c.t, c.orders.Encode(o)) }
 func (c *client) signal(sig os.Signal) { must(c.t, c.cmd.Process.Signal(sig)) }
 
+func (c *client) running() bool { return c.cmd != nil && c.cmd.ProcessState == nil }
+
 // kill ends the process, if it runs.
 func (c *client) kill() {
-	if c.cmd.ProcessState == nil {
+	if c.running() {
 		_ = c.cmd.Process.Signal(syscall.SIGKILL) // it may have crashed, which reap shows
 		_ = c.reap()
 	}

@@ -51,12 +51,13 @@ type load struct {
 	skipWait      bool
 }
 
-// A run is one deployment under load. Its last client is the witness: only the servers' faults touch
-// it, so it shows what those do to holders and waiters that have the default lease.
+// A run is one deployment under load.
 type run struct {
 	*deployment
 	load
-	clients   []*client
+	clients   []*client // the victims, and then these two
+	witness   *client   // only the servers' faults touch it, so it shows what those do to the default lease
+	newcomer  *client   // a new process for each fault
 	inspector *reentrant.Client
 	counters  *worker.Counters
 	processes history.ID
@@ -76,20 +77,28 @@ func startRun(d *deployment, l load) *run {
 		deployment: d, load: l, inspector: redistest.Closing(t, inspector),
 		counters: redistest.Closing(t, worker.OpenCounters(counterServer.Addr)),
 	}
-	for i := range victims + 1 {
+	for i := range victims + 2 {
 		c := &client{t: t, binary: l.binary, log: &r.log, config: worker.Config{
 			Worker: i, Seed: l.seed + uint64(i)<<32, Servers: d.newAccess(), Counter: counterServer.Addr,
-			Lanes: witnessLanes(), Pause: l.pause, LocalReentry: i == 0, SkipWait: l.skipWait,
+			Pause: l.pause, LocalReentry: i == 0, SkipWait: l.skipWait,
 		}}
-		if i < victims {
-			c.config.Lanes = l.victimLanes()
-			c.routeThroughProxies(redistest.Addrs(d.servers()))
-		}
-		r.start(c)
 		t.Cleanup(c.kill)
 		r.clients = append(r.clients, c)
 	}
+	for _, c := range r.clients[:victims] {
+		c.config.Lanes = l.victimLanes()
+		c.routeThroughProxies(redistest.Addrs(d.servers()))
+		r.start(c)
+	}
+	r.witness, r.newcomer = r.clients[victims], r.clients[victims+1]
+	r.witness.config.Lanes = witnessLanes()
+	r.start(r.witness)
 	return r
+}
+
+// running returns the clients that have a process.
+func (r *run) running() []*client {
+	return slices.DeleteFunc(slices.Clone(r.clients), func(c *client) bool { return !c.running() })
 }
 
 func (l load) victimLanes() []worker.Lane {
@@ -126,7 +135,8 @@ func (r *run) awaitRecovery() {
 		r.shardOf(g)
 	}
 	healed := history.Now()
-	for i, c := range r.clients {
+	for _, c := range r.running() {
+		i := c.config.Worker
 		for j, lane := range c.config.Lanes {
 			if lane.Job == worker.Keep {
 				continue
@@ -150,14 +160,14 @@ func (r *run) inspect(name string) reentrant.State {
 // finish lets every call return, and fails the test if anything is left in Redis or in a process.
 func (r *run) finish() {
 	r.t.Helper()
-	for _, c := range r.clients {
+	for _, c := range r.running() {
 		c.order(worker.Order{Verb: worker.Drain})
 	}
-	for _, c := range r.clients {
+	for _, c := range r.running() {
 		r.awaitClosed("every waiter has been served", c.drained)
 	}
 	r.await("no lock is left in Redis", func() bool { return len(r.leftovers()) == 0 })
-	for _, c := range r.clients {
+	for _, c := range r.running() {
 		c.exit()
 	}
 }

@@ -3,7 +3,7 @@
 // Package worker is a client process of the fault run. It uses the lock's public API only.
 //
 // It reads a Config and then Orders, and writes a history.Attempt whenever one changes, all as gobs.
-// Nothing is buffered, so what it saw outlives a SIGKILL.
+// The first is empty, and says that it has started. Nothing is buffered, so what it saw outlives a SIGKILL.
 package worker
 
 import (
@@ -87,6 +87,7 @@ func Run(in io.Reader, out io.WriteCloser) error {
 		return err
 	}
 	w.counters = OpenCounters(w.Counter)
+	must(w.reports.Encode(history.Attempt{}))
 
 	if err := errors.Join(w.obey(orders), out.Close()); err != nil {
 		return err
