@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -27,6 +28,7 @@ type deployment struct {
 	sentinels []*redistest.Server
 	replicas  int // of each primary
 	access    worker.Servers
+	recovery  time.Duration // how long the present fault may hold back grants
 	manager
 }
 
@@ -68,6 +70,19 @@ func (d *deployment) servers() []*redistest.Server {
 	return servers
 }
 
+func (d *deployment) patience() time.Duration { return redistest.Patience + d.recovery }
+
+// await is redistest.Eventually with time for a recovery. It asks less often as a wait goes on,
+// because all topologies share the processor.
+func (d *deployment) await(what string, reached func() bool) {
+	d.t.Helper()
+	for began := time.Now(); !reached(); time.Sleep(min(2*time.Millisecond+time.Since(began)/100, 25*time.Millisecond)) {
+		if time.Since(began) > d.patience() {
+			d.t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
 // newAccess returns the way in for a client on a host of its own.
 func (d *deployment) newAccess() worker.Servers {
 	access := d.access
@@ -98,7 +113,7 @@ func (d *deployment) findShard(g group) (s shard, whole bool) {
 // shardOf waits until g's shard is whole and could fail over.
 func (d *deployment) shardOf(g group) (s shard) {
 	d.t.Helper()
-	redistest.Eventually(d.t, "the shard of "+g.name("")+" is whole", func() (whole bool) {
+	d.await("the shard of "+g.name("")+" is whole", func() (whole bool) {
 		s, whole = d.findShard(g)
 		return whole && d.agreed(s) && d.ready()
 	})

@@ -13,35 +13,24 @@ import (
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
-// unrenewed is a lease so long that no renewal tells its holder of a loss in the course of a fault.
-const unrenewed = 10 * time.Minute
-
 // A failover is the record of one, as the witness saw it.
 type failover struct {
-	group     group
-	old       shard
-	promoted  node
-	keptFence int64 // of the witness's lasting hold, before
-
-	began     history.Time
-	writable  history.Time // when the new primary took writes
-	recovered history.Time // 0 until then
-	kept      bool
+	*vigil
+	old      shard
+	promoted node
+	writable history.Time  // when the new primary took writes
+	recovery time.Duration // how long it may hold back grants after that
 }
 
 // beginFailover waits until the clients know of every replica: without that the lock promises nothing.
 func (r *run) beginFailover(g group) *failover {
-	f := &failover{group: g, old: r.shardOf(g)}
+	f := &failover{old: r.shardOf(g)}
 	f.old.primary.AwaitReplicas(r.t, r.replicas)
 	r.await("the Sentinels have seen the replicas as replicas", r.sentinelsKnowRoles)
 	time.Sleep(replicaNews)
-	r.await("the witness holds "+g.kept(), func() bool {
-		f.keptFence = r.inspect(g.kept()).Fence
-		return f.keptFence != 0
-	})
-	r.awaitRecovery()
+	r.awaitService()
 	r.failOverAfter(time.Second)
-	f.began = history.Now()
+	f.vigil = r.beginVigil(g)
 	r.failovers = append(r.failovers, f)
 	return f
 }
@@ -54,7 +43,7 @@ func (r *run) awaitPromotion(f *failover) {
 			return r.takesWrites(n, f.group)
 		})
 	})
-	f.writable = history.Now()
+	f.writable, f.recovery = history.Now(), r.recovery
 	r.failOverAfter(redistest.Patience)
 }
 
@@ -71,21 +60,14 @@ func (r *run) contest(f *failover, at target) {
 	second.release()
 }
 
-// endFailover completes the record of the failover that the run has just recovered from, if any.
-func (r *run) endFailover() {
-	if len(r.failovers) == 0 || r.failovers[len(r.failovers)-1].recovered != 0 {
+// confirmFailover is for a run that has recovered from a fault, which may have been a failover.
+func (r *run) confirmFailover() {
+	if len(r.failovers) == 0 {
 		return
 	}
-	f := r.failovers[len(r.failovers)-1]
-	f.recovered = history.Now()
-	if r.shardOf(f.group).primary.Addr == f.old.primary.Addr {
+	if f := r.failovers[len(r.failovers)-1]; f.vigil == r.vigil && r.shardOf(f.group).primary.Addr == f.old.primary.Addr {
 		r.t.Error("the failover was undone: the old primary is the primary again")
 	}
-	r.await("Redis answers", func() bool {
-		state, err := r.inspector.Inspect(r.t.Context(), f.group.kept())
-		f.kept = state.Fence == f.keptFence
-		return err == nil
-	})
 }
 
 // planFailover leaves the old primary alone, and under Sentinel that takes writes for about 11 s more.
@@ -93,6 +75,9 @@ func (r *run) endFailover() {
 // they know of the promotion and has never seen the replica that left.
 func (r *run) planFailover(at target) {
 	f := r.beginFailover(at.group)
+	if len(r.sentinels) > 0 { // a Cluster's primary stops taking writes before it hands over
+		r.allowRecovery()
+	}
 	for _, s := range r.sentinels {
 		at.bystander.proxies[s.Addr].BlackHole()
 	}
@@ -130,8 +115,10 @@ func (r *run) killPrimaryAhead(at target) {
 	}
 	signalReplicas(syscall.SIGSTOP)
 	must(r.t, f.old.primary.rdb.ClientKillByFilter(r.t.Context(), "type", "replica").Err())
-	doomed := r.ask(at.victim, at.group.spare(), unrenewed)
-	doomed.awaitLook(0)
+	doomed := r.ask(at.victim, at.group.spare(), worker.DefaultLease)
+	if doomed.awaitLook(0) { // so that no renewal tells it of its loss
+		at.victim.eachProxy((*faultproxy.Proxy).BlackHole)
+	}
 	f.old.primary.Kill()
 	signalReplicas(syscall.SIGCONT)
 	r.arrive(at.group)
@@ -139,6 +126,7 @@ func (r *run) killPrimaryAhead(at target) {
 	r.awaitPromotion(f)
 	r.restartEmpty(f.old.primary)
 	doomed.displace(at.rival, at.group.spare())
+	at.victim.eachProxy((*faultproxy.Proxy).Heal)
 	doomed.release()
 }
 

@@ -33,7 +33,7 @@ func TestFaultRun(t *testing.T) {
 	if *long {
 		l.mixes, l.pause = 6, 0
 	}
-	s := &summary{seed: *seed, began: time.Now(), faults: map[string]int{}}
+	s := newSummary(*seed)
 	t.Cleanup(func() { fmt.Print(s) })
 
 	var runs sync.WaitGroup
@@ -49,15 +49,13 @@ func TestFaultRun(t *testing.T) {
 		runBeside(t, &runs, top.name, func(t *testing.T) {
 			r := startRun(top.start(t), l)
 			defer s.add(r) // a run that gets stuck is checked too
-			r.awaitRecovery()
+			r.awaitService()
 			for done, f := range plan.faults {
 				at := r.aim(random)
 				t.Logf("%.3f: %s at %s, worker %d", history.Now().Seconds(), f.name, at.name, at.victim.config.Worker)
 				f.inject(r, at)
 				s.count(f)
-				r.awaitRecovery()
-				r.endFailover()
-				r.dismissNewcomer()
+				r.endFault()
 				r.awaitOperations(plan.operations * (done + 1) / len(plan.faults))
 			}
 			r.finish()

@@ -7,9 +7,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
-	"github.com/reentrant/reentrant/faultrun/history"
 	"github.com/reentrant/reentrant/internal/faultproxy"
 )
 
@@ -108,73 +105,11 @@ func (r *run) flushScripts(at target) {
 	r.repeat(at, func() { must(r.t, primary.rdb.ScriptFlush(r.t.Context()).Err()) })
 }
 
-// withoutMemory runs during once the primary has evicted all that policy allows, and refuses writes.
-func (r *run) withoutMemory(g group, policy string, during func()) {
-	ctx, rdb := r.t.Context(), r.shardOf(g).primary.rdb
-	configure := func(policy, limit string) {
-		must(r.t, rdb.ConfigSet(ctx, "maxmemory-policy", policy).Err())
-		must(r.t, rdb.ConfigSet(ctx, "maxmemory", limit).Err())
-	}
-	configure(policy, "1")
-	r.await("memory is full", func() bool { return redis.IsOOMError(rdb.Set(ctx, g.name("probe"), "", time.Millisecond).Err()) })
-	during()
-	configure("noeviction", "0")
-}
-
-func (r *run) fillMemory(at target) {
-	r.withoutMemory(at.group, "noeviction", func() {
-		r.arrive(at.group)
-		time.Sleep(at.length)
-	})
-}
-
-// wipe records that lose destroys a shard's locks, and expects a holder to hear of it.
-func (r *run) wipe(at target, lose func(shard)) {
-	s := r.shardOf(at.group)
-	wiped := slices.DeleteFunc(slices.Clone(groups), func(g group) bool { return !r.takesWrites(s.primary, g) })
-	holder := r.hold(at.victim, at.name)
-	begin := history.Now()
-	lose(s)
-	r.arrive(at.group)
-	r.wipes = append(r.wipes, history.Wipe{Names: namesOf(wiped, group.names), Begin: begin, End: history.Now()})
-	holder.expectLoss()
-}
-
-func (r *run) evict(at target) {
-	r.wipe(at, func(shard) { r.withoutMemory(at.group, "allkeys-random", func() {}) })
-}
-
-func (r *run) restartWithoutData(at target) {
-	r.wipe(at, func(s shard) {
-		for _, n := range s.nodes() {
-			n.Kill()
-		}
-		for _, n := range s.nodes() {
-			r.restartEmpty(n)
-		}
-	})
-}
-
-func (r *run) restartWithData(at target) {
-	primary := r.shardOf(at.group).primary
-	// The server answers by hanging up, once it has saved.
-	_ = primary.rdb.ShutdownSave(r.t.Context())
-	must(r.t, primary.Restart())
-	r.arrive(at.group)
-}
-
-func (r *run) restartReplica(at target) {
-	replica := r.shardOf(at.group).replicas[0]
-	replica.Kill()
-	r.arrive(at.group)
-	r.restartEmpty(replica)
-}
-
 // migrate moves a slot and brings it back, so that every shard keeps a group.
 func (r *run) migrate(at target) {
 	next := groups[(slices.Index(groups, at.group)+1)%len(groups)]
 	home, away := r.shardOf(at.group).primary, r.shardOf(next).primary
 	moveSlot(r.t, at.group, home, away, at.length/10, func() { r.arrive(at.group) })
-	r.awaitRecovery()
+	r.awaitService()
 	moveSlot(r.t, at.group, away, home, 0, func() {})
 }

@@ -27,10 +27,22 @@ func (r *run) ask(c *client, name string, lease time.Duration) order {
 }
 
 // hold returns once c has the name and has read its counter. An outage may fail the first attempts.
-func (r *run) hold(c *client, name string) (o order) {
+func (r *run) hold(c *client, name string) order {
+	r.t.Helper()
+	return r.holdWith(c, name, r.lease)
+}
+
+// holdSpare has the victim take the name that no lane uses, with the default lease. That is so long
+// that only the library's care, and not a renewal's luck, can keep a rival out.
+func (r *run) holdSpare(at target) order {
+	r.t.Helper()
+	return r.holdWith(at.victim, at.group.spare(), worker.DefaultLease)
+}
+
+func (r *run) holdWith(c *client, name string, lease time.Duration) (o order) {
 	r.t.Helper()
 	r.await("a worker holds "+name, func() bool {
-		o = r.ask(c, name, r.lease)
+		o = r.ask(c, name, lease)
 		return o.awaitLook(0)
 	})
 	return o
@@ -81,6 +93,21 @@ func (o order) expectLoss() {
 	if a := o.awaitEnd(); a.Outcome != history.Lost {
 		o.run.violations = append(o.run.violations, history.Violate(history.NotTold, a))
 	}
+}
+
+// challenge is for a holder that may keep its lock or lose it. Once the shard grants again, the rival
+// gets the name or a place in line, and then both leave.
+func (o order) challenge(at target) {
+	r := o.run
+	r.t.Helper()
+	since := history.Now()
+	r.await("the shard grants again", func() bool {
+		return r.log.GrantedSince(since, func(s history.Seat) bool { return s.Name == at.group.relayed() })
+	})
+	next := r.queue(at.rival, at.group.spare())
+	o.awaitLook(history.Now())
+	o.release()
+	next.release()
 }
 
 // displace has rival take name, and keep it until o has had the chance to see itself a holder too.

@@ -64,7 +64,8 @@ type run struct {
 	lastOrder history.ID
 
 	log        history.Log
-	wipes      []history.Wipe
+	vigil      *vigil // of the present fault, if it has one
+	survivals  []survival
 	failovers  []*failover
 	violations []history.Violation
 }
@@ -122,14 +123,23 @@ func (r *run) start(c *client) {
 	c.start(r.processes * idsPerProcess)
 }
 
-func (r *run) await(what string, reached func() bool) {
+// allowRecovery is for a fault after which a server may have forgotten grants. It may then hold back
+// new ones for the longest lease in use.
+func (r *run) allowRecovery() { r.recovery = worker.DefaultLease }
+
+// endFault waits until all is as it was before the fault.
+func (r *run) endFault() {
 	r.t.Helper()
-	redistest.Eventually(r.t, what, reached)
+	r.awaitService()
+	r.confirmFailover()
+	r.endVigil()
+	r.dismissNewcomer()
+	r.recovery = 0
 }
 
-// awaitRecovery waits until the servers are whole, and then, with the load still on, until every
+// awaitService waits until the servers are whole, and then, with the load still on, until every
 // lane has been served and every process has had each of its names.
-func (r *run) awaitRecovery() {
+func (r *run) awaitService() {
 	r.t.Helper()
 	for _, g := range groups {
 		r.shardOf(g)
@@ -176,14 +186,14 @@ func (r *run) awaitClosed(what string, event <-chan struct{}) {
 	r.t.Helper()
 	select {
 	case <-event:
-	case <-time.After(redistest.Patience):
+	case <-time.After(r.patience()):
 		r.t.Fatalf("gave up waiting until %s", what)
 	}
 }
 
 // check returns every violation so far, and the sum of the counters.
 func (r *run) check() (violations []history.Violation, sum worker.Counter) {
-	violations = slices.Concat(r.violations, history.Check(r.log.Attempts(), r.wipes))
+	violations = slices.Concat(r.violations, history.Check(r.log.Attempts()))
 	for _, name := range namesOf(groups, group.names) {
 		c, err := r.counters.Get(r.t.Context(), name)
 		must(r.t, err)

@@ -3,6 +3,7 @@
 package faultrun
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,9 +16,8 @@ import (
 )
 
 const (
-	waiterTarget   = 2 * time.Second // from the new primary's first write
-	briefFailover  = 5 * time.Second // a holder with the default lease outlasts any that is shorter
-	mostViolations = 10              // to print for one topology
+	waiterTarget  = 2 * time.Second // from the new primary's first write
+	briefFailover = 5 * time.Second // a holder with the default lease outlasts any that is shorter
 )
 
 // A summary adds up the topologies' runs.
@@ -31,8 +31,15 @@ type summary struct {
 	operations, grants, losses int
 	writes, staleAccesses      int
 	violations                 int
-	brief, keptThroughBrief    int
-	waitersMoved               []time.Duration
+	ordeals, kept              map[ordeal]int
+	waitersMoved               map[time.Duration][]time.Duration // by the recovery that was allowed
+}
+
+func newSummary(seed uint64) *summary {
+	return &summary{
+		seed: seed, began: time.Now(), faults: map[string]int{},
+		ordeals: map[ordeal]int{}, kept: map[ordeal]int{}, waitersMoved: map[time.Duration][]time.Duration{},
+	}
 }
 
 func (s *summary) count(f fault) {
@@ -50,7 +57,7 @@ func (s *summary) add(r *run) {
 		c.kill()
 	}
 	violations, counters := r.check()
-	for _, v := range violations[:min(len(violations), mostViolations)] {
+	for _, v := range oneOfEach(violations) {
 		r.t.Error(v)
 	}
 	attempts := r.log.Attempts()
@@ -75,24 +82,49 @@ func (s *summary) add(r *run) {
 			s.addFailoverLocked(r, f, f.waitersMoved(attempts))
 		}
 	}
+	for _, v := range r.survivals {
+		if v.recovered != 0 {
+			s.countKeptLocked(v.ordeal, v.vigil)
+			r.report(v.kept(), "%.3f: the holder kept its lock, as it should through %s: %t", v.began.Seconds(), v.ordeal, v.kept())
+		}
+	}
+}
+
+// oneOfEach keeps one violation of each breach and name, so that a flood of one kind hides no other.
+func oneOfEach(violations []history.Violation) []history.Violation {
+	byKind := func(a, b history.Violation) int {
+		return cmp.Or(cmp.Compare(a.Breach, b.Breach), cmp.Compare(a.Name, b.Name))
+	}
+	return slices.CompactFunc(slices.SortedStableFunc(slices.Values(violations), byKind),
+		func(a, b history.Violation) bool { return byKind(a, b) == 0 })
+}
+
+// report fails the long run if a target was not met, and otherwise only logs.
+func (r *run) report(met bool, format string, args ...any) {
+	r.t.Helper()
+	if *long && !met {
+		r.t.Errorf(format, args...)
+		return
+	}
+	r.t.Logf(format, args...)
+}
+
+func (s *summary) countKeptLocked(o ordeal, v *vigil) {
+	s.ordeals[o]++
+	if v.kept() {
+		s.kept[o]++
+	}
 }
 
 func (s *summary) addFailoverLocked(r *run, f *failover, moved time.Duration) {
-	took, missed := f.writable-f.began, moved > waiterTarget
-	s.waitersMoved = append(s.waitersMoved, moved)
+	took, met := f.writable-f.began, moved <= waiterTarget+f.recovery
+	s.waitersMoved[f.recovery] = append(s.waitersMoved[f.recovery], moved)
 	if took < briefFailover {
-		s.brief++
-		if f.kept {
-			s.keptThroughBrief++
-		}
-		missed = missed || !f.kept
+		s.countKeptLocked(briefFailovers, f.vigil)
+		met = met && f.kept()
 	}
-	report := r.t.Logf
-	if missed && *long {
-		report = r.t.Errorf
-	}
-	report("%.3f: the failover took %.2f s; waiters moved %.2f s later; the holder kept its lock: %t",
-		f.began.Seconds(), took.Seconds(), moved.Seconds(), f.kept)
+	r.report(met, "%.3f: the failover took %.2f s; waiters moved %.2f s later; the holder kept its lock: %t",
+		f.began.Seconds(), took.Seconds(), moved.Seconds(), f.kept())
 }
 
 func (s *summary) String() string {
@@ -111,11 +143,17 @@ func (s *summary) String() string {
 	for _, name := range slices.Sorted(maps.Keys(s.faults)) {
 		line("", "%3d %s", s.faults[name], name)
 	}
-	line("failovers", "%d", len(s.waitersMoved))
-	if moved := slices.Sorted(slices.Values(s.waitersMoved)); len(moved) > 0 {
-		line("waiters", "moved again %.2f s (median) and %.2f s (worst) after the new primary took writes; target %v",
-			moved[len(moved)/2].Seconds(), moved[len(moved)-1].Seconds(), waiterTarget)
-		line("holders", "kept a default lease through %d of %d failovers under %v", s.keptThroughBrief, s.brief, briefFailover)
+	for _, recovery := range slices.Sorted(maps.Keys(s.waitersMoved)) {
+		moved, kind := slices.Sorted(slices.Values(s.waitersMoved[recovery])), "with confirmed grants"
+		if recovery > 0 {
+			kind = "that a recovery may follow"
+		}
+		line("failovers", "%d %s", len(moved), kind)
+		line("", "waiters moved again %.2f s (median) and %.2f s (worst) after the new primary took writes; target %v",
+			moved[len(moved)/2].Seconds(), moved[len(moved)-1].Seconds(), waiterTarget+recovery)
+	}
+	for _, o := range slices.Sorted(maps.Keys(s.ordeals)) {
+		line("holders", "kept a default lease through %d of %d %s", s.kept[o], s.ordeals[o], o)
 	}
 	line("violations", "%d", s.violations)
 	return text.String()

@@ -28,12 +28,19 @@ var (
 		{"SIGKILL of a waiter", (*run).killWaiter},
 		{"SCRIPT FLUSH", (*run).flushScripts},
 		{"full maxmemory", (*run).fillMemory},
+		{"FLUSHALL", (*run).flushAll},
+		{"ForceUnlock", (*run).forceUnlock},
 	}
 	dataLoss = []fault{
-		{"eviction", (*run).evict},
+		eviction("volatile-lru"),
+		eviction("volatile-ttl"),
+		eviction("allkeys-lru"),
 		{"restart with data", (*run).restartWithData},
 		{"restart without data", (*run).restartWithoutData},
+		{"restart from an old snapshot", (*run).restartFromSnapshot},
 	}
+	unheardRestart = []fault{{"restart that the holder does not hear of", (*run).restartUnheard}}
+	shardRestart   = []fault{{"restart of a shard without data", (*run).restartShard}}
 	replicaRestart = []fault{{"restart of a replica", (*run).restartReplica}}
 	slotMigration  = []fault{{"slot migration", (*run).migrate}}
 
@@ -56,21 +63,24 @@ type topology struct {
 var topologies = []topology{
 	{
 		name: "Standalone", start: startStandalone,
-		faults: slices.Concat(everywhere, dataLoss),
+		faults: slices.Concat(everywhere, dataLoss, unheardRestart),
 	},
 	{
 		name: "Sentinel, 1 replica", start: underSentinel(1, worker.Failover),
 		faults:    slices.Concat(everywhere, replicaRestart, dataLoss),
+		longOnly:  slices.Concat(unheardRestart, shardRestart),
 		failovers: failovers,
 	},
 	{
 		name: "Sentinel, 2 replicas", start: underSentinel(2, worker.Failover),
-		faults:    slices.Concat(everywhere, replicaRestart, dataLoss),
+		faults:    slices.Concat(everywhere, replicaRestart, shardRestart),
+		longOnly:  slices.Concat(dataLoss, unheardRestart),
 		failovers: failovers,
 	},
 	{
 		name: "Cluster", start: startCluster,
 		faults:    slices.Concat(everywhere, replicaRestart, dataLoss, slotMigration),
+		longOnly:  slices.Concat(unheardRestart, shardRestart),
 		failovers: failovers,
 	},
 }

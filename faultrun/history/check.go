@@ -45,12 +45,11 @@ func Violate(breach Breach, attempts ...Attempt) Violation {
 func (v Violation) String() string { return fmt.Sprintf("%s on %s: %s", v.Breach, v.Name, v.Evidence) }
 
 // Check returns the violations in a history, which it may reorder.
-func Check(attempts []Attempt, wipes []Wipe) []Violation {
+func Check(attempts []Attempt) []Violation {
 	slices.SortFunc(attempts, func(a, b Attempt) int { return cmp.Or(cmp.Compare(a.Granted, b.Granted), cmp.Compare(a.ID, b.ID)) })
 	holdsByName, violations := foldLevels(attempts)
-	for name, holds := range holdsByName {
-		own := slices.DeleteFunc(slices.Clone(wipes), func(w Wipe) bool { return !slices.Contains(w.Names, name) })
-		violations = slices.Concat(violations, checkOrder(holds, own), checkTold(holds, own))
+	for _, holds := range holdsByName {
+		violations = append(violations, checkOrder(holds)...)
 	}
 	return violations
 }
@@ -94,14 +93,14 @@ func foldLevels(attempts []Attempt) (holdsByName map[string][]Attempt, violation
 }
 
 // checkOrder returns at most one violation for each window.
-func checkOrder(holds []Attempt, wipes []Wipe) (violations []Violation) {
+func checkOrder(holds []Attempt) (violations []Violation) {
 	for window := range windows(holds) {
-		switch linearize(window, wipes) {
+		switch linearize(window) {
 		case porcupine.Ok:
 		case porcupine.Unknown:
 			violations = append(violations, Violate(Undecided, window[0], window[len(window)-1]))
 		case porcupine.Illegal:
-			culprits, breach := shrink(window, wipes), Conflict
+			culprits, breach := shrink(window), Conflict
 			if slices.ContainsFunc(culprits, func(h Attempt) bool { return h.LastLive < culprits[len(culprits)-1].Granted }) {
 				breach = FenceOrder // they were never inside together
 			}
@@ -135,11 +134,11 @@ func windows(holds []Attempt) iter.Seq[[]Attempt] {
 }
 
 // shrink returns holds that have no legal order, but would without any one of them.
-func shrink(holds []Attempt, wipes []Wipe) []Attempt {
+func shrink(holds []Attempt) []Attempt {
 	for size := len(holds) / 2; size > 0; size /= 2 {
 		for from := 0; from < len(holds); {
 			rest := slices.Concat(holds[:from], holds[min(from+size, len(holds)):])
-			if linearize(rest, wipes) == porcupine.Illegal {
+			if linearize(rest) == porcupine.Illegal {
 				holds = rest
 			} else {
 				from += size
@@ -147,13 +146,4 @@ func shrink(holds []Attempt, wipes []Wipe) []Attempt {
 		}
 	}
 	return holds
-}
-
-func checkTold(holds []Attempt, wipes []Wipe) (violations []Violation) {
-	for _, h := range holds {
-		if slices.ContainsFunc(wipes, func(w Wipe) bool { return h.Granted < w.Begin && h.LastLive > w.End+h.Lease }) {
-			violations = append(violations, Violate(NotTold, h))
-		}
-	}
-	return violations
 }

@@ -37,10 +37,8 @@ func between(first, last Attempt) []Attempt {
 
 func TestCheck(t *testing.T) {
 	const late = 100 * windowSize
-	wipe := []Wipe{{Names: []string{"n"}, Begin: 20, End: 25}}
 	for name, c := range map[string]struct {
 		attempts []Attempt
-		wipes    []Wipe
 		want     Breach
 	}{
 		"one after another":      {attempts: []Attempt{held(Exclusive, 1, 10, 20), askedAt(5, held(Exclusive, 2, 30, 40))}},
@@ -59,12 +57,6 @@ func TestCheck(t *testing.T) {
 		"counted twice":          {attempts: []Attempt{held(Exclusive, 1, 10, 50), inner(1, 3, 20, 25)}, want: BadReentry},
 		"only a re-entry meets":  {attempts: []Attempt{held(Exclusive, 1, 10, 10), inner(1, 2, 20, 35), held(Exclusive, 2, 30, 40)}, want: Conflict},
 
-		"across a wipe":           {attempts: []Attempt{held(Exclusive, 1, 10, 60), held(Exclusive, 2, 30, 40)}, wipes: wipe},
-		"after a wipe":            {attempts: []Attempt{held(Exclusive, 1, 28, 60), held(Exclusive, 2, 30, 40)}, wipes: wipe, want: Conflict},
-		"another name's wipe":     {attempts: []Attempt{held(Exclusive, 1, 10, 60), held(Exclusive, 2, 30, 40)}, wipes: []Wipe{{[]string{"m"}, 20, 25}}, want: Conflict},
-		"a wipe resets the fence": {attempts: []Attempt{held(Exclusive, 2, 10, 15), held(Exclusive, 1, 30, 40)}, wipes: wipe, want: FenceOrder},
-		"deaf to a wipe":          {attempts: []Attempt{held(Exclusive, 1, 10, 76)}, wipes: wipe, want: NotTold},
-
 		"legal across windows":   {attempts: between(held(Shared, 1, 10, late), held(Shared, late, late, late))},
 		"holders across windows": {attempts: between(held(Shared, 1, 10, late), held(Exclusive, late, late, late)), want: Conflict},
 		"fences across windows":  {attempts: between(held(Exclusive, 1, 10, 20), held(Exclusive, 200, late, late)), want: FenceOrder},
@@ -73,7 +65,7 @@ func TestCheck(t *testing.T) {
 			for i := range c.attempts {
 				c.attempts[i].ID = ID(i + 1)
 			}
-			got := Check(c.attempts, c.wipes)
+			got := Check(c.attempts)
 			other := slices.ContainsFunc(got, func(v Violation) bool { return v.Breach != c.want })
 			if other || (len(got) == 0) != (c.want == "") {
 				t.Errorf("got %v, want %q", got, c.want)

@@ -61,10 +61,3 @@ func (a Attempt) String() string {
 	return fmt.Sprintf("%s by worker %d lane %d: limit %d, lease %v, fence %d, count %d, asked %.6f, live %.6f to %.6f %s",
 		a.Name, a.Worker, a.Lane, a.Limit, a.Lease, a.Fence, a.Count, a.Asked.Seconds(), a.Granted.Seconds(), a.LastLive.Seconds(), a.Err)
 }
-
-// A Wipe is a time in which Redis lost all that it had of some names. No lock on Redis survives
-// that, so a holder from before its end may meet a later one, for at most a lease.
-type Wipe struct {
-	Names      []string
-	Begin, End Time
-}

@@ -11,6 +11,7 @@ type Log struct {
 	mu         sync.Mutex // guards the fields below
 	attempts   map[ID]Attempt
 	lastGrant  map[Seat]Time
+	latest     map[string]ID // by name
 	operations int
 }
 
@@ -19,7 +20,7 @@ func (l *Log) Put(a Attempt) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.attempts == nil {
-		l.attempts, l.lastGrant = map[ID]Attempt{}, map[Seat]Time{}
+		l.attempts, l.lastGrant, l.latest = map[ID]Attempt{}, map[Seat]Time{}, map[string]ID{}
 	}
 	if _, known := l.attempts[a.ID]; !known {
 		l.operations++
@@ -29,6 +30,9 @@ func (l *Log) Put(a Attempt) {
 	}
 	l.attempts[a.ID] = a
 	l.lastGrant[a.Seat] = max(l.lastGrant[a.Seat], a.Granted)
+	if a.Granted > l.attempts[l.latest[a.Name]].Granted {
+		l.latest[a.Name] = a.ID
+	}
 }
 
 // Get returns an attempt. It is the zero Attempt until the acquisition has returned.
@@ -36,6 +40,13 @@ func (l *Log) Get(id ID) Attempt {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.attempts[id]
+}
+
+// Latest returns the attempt that was the last to be granted a name, or the zero Attempt.
+func (l *Log) Latest(name string) Attempt {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.attempts[l.latest[name]]
 }
 
 // Operations counts the acquisitions and releases that have returned.

@@ -14,7 +14,6 @@ type lockState struct {
 	holders []ID
 	limit   int
 	fence   int64
-	wiping  bool
 }
 
 // A step is an operation of the model. It reports whether the state allows it.
@@ -25,7 +24,7 @@ var lockModel = porcupine.Model{
 	Step: func(state, input, _ any) (bool, any) { return input.(step)(state.(lockState)) },
 	Equal: func(x, y any) bool {
 		a, b := x.(lockState), y.(lockState)
-		return a.fence == b.fence && a.limit == b.limit && a.wiping == b.wiping && slices.Equal(a.holders, b.holders)
+		return a.fence == b.fence && a.limit == b.limit && slices.Equal(a.holders, b.holders)
 	},
 }
 
@@ -35,9 +34,7 @@ func (a Attempt) enter(s lockState) (bool, lockState) {
 		return false, s
 	}
 	s.limit, s.fence = a.Limit, a.Fence
-	if !s.wiping {
-		s.holders = append(slices.Clip(s.holders), a.ID)
-	}
+	s.holders = append(slices.Clip(s.holders), a.ID)
 	return true, s
 }
 
@@ -46,13 +43,9 @@ func (a Attempt) leave(s lockState) (bool, lockState) {
 	return true, s
 }
 
-// A wipe forgets the holders, but not the fence: that must rise even then.
-func beginWipe(s lockState) (bool, lockState) { return true, lockState{fence: s.fence, wiping: true} }
-func endWipe(s lockState) (bool, lockState)   { return true, lockState{fence: s.fence} }
-
 // linearize looks for an order of one name's holds that the model allows. Redis made each grant at
 // some moment during the call, and the holder stayed until it last saw its ctx live.
-func linearize(holds []Attempt, wipes []Wipe) porcupine.CheckResult {
+func linearize(holds []Attempt) porcupine.CheckResult {
 	var operations []porcupine.Operation
 	add := func(s step, from, to Time) {
 		operations = append(operations, porcupine.Operation{Input: s, Call: int64(from), Return: int64(to)})
@@ -60,10 +53,6 @@ func linearize(holds []Attempt, wipes []Wipe) porcupine.CheckResult {
 	for _, h := range holds {
 		add(h.enter, h.Asked, h.Granted)
 		add(h.leave, h.LastLive+1, h.LastLive+1)
-	}
-	for _, w := range wipes {
-		add(beginWipe, w.Begin, w.Begin)
-		add(endWipe, w.End, w.End)
 	}
 	return porcupine.CheckOperationsTimeout(lockModel, operations, searchLimit)
 }
