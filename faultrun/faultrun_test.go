@@ -22,7 +22,10 @@ var (
 	only  = flag.String("faults", "", "inject only the faults whose names match this regular expression")
 )
 
-func TestMain(m *testing.M) { redistest.Main(m) }
+func TestMain(m *testing.M) {
+	redistest.Isolate()
+	redistest.Main(m)
+}
 
 func TestFaultRun(t *testing.T) {
 	redistest.Require(t)
@@ -47,6 +50,10 @@ func TestFaultRun(t *testing.T) {
 		}
 		matched = true
 		runBeside(t, &runs, top.name, func(t *testing.T) {
+			if rest := withoutPartitions(plan.faults); len(rest) < len(plan.faults) && !redistest.CanPartition() {
+				t.Run("partitions", func(t *testing.T) { redistest.RequirePartitions(t) })
+				plan.faults = rest
+			}
 			r := startRun(top.start(t), l)
 			defer s.add(r) // a run that gets stuck is checked too
 			r.awaitService()

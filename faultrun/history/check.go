@@ -22,6 +22,7 @@ const (
 	FenceOrder Breach = "a fence does not rise"
 	BadReentry Breach = "a re-entry has the wrong fence or count"
 	NotTold    Breach = "a holder was not told of its loss"
+	CutOff     Breach = "the minority of a partition granted a lock"
 	LostUpdate Breach = "a fenced counter lost an update"
 	Undecided  Breach = "the search for an order timed out"
 )
