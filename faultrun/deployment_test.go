@@ -16,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/reentrant/reentrant/faultrun/worker"
+	"github.com/reentrant/reentrant/internal/faultproxy"
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
@@ -26,7 +27,8 @@ type deployment struct {
 	network   *redistest.Network
 	nodes     []node
 	sentinels []*redistest.Server
-	replicas  int // of each primary
+	replicas  int               // of each primary
+	address   *faultproxy.Proxy // the only way in, if the servers are behind one
 	access    worker.Servers
 	recovery  time.Duration // how long the present fault may hold back grants
 	manager
@@ -68,6 +70,22 @@ func (d *deployment) servers() []*redistest.Server {
 		servers = append(servers, n.Server)
 	}
 	return servers
+}
+
+// addressOf returns what clients dial to reach a server.
+func (d *deployment) addressOf(s *redistest.Server) string {
+	if d.address != nil {
+		return d.address.Addr
+	}
+	return s.Addr
+}
+
+// addresses returns all that clients dial.
+func (d *deployment) addresses() (addrs []string) {
+	for _, s := range d.servers() {
+		addrs = append(addrs, d.addressOf(s))
+	}
+	return slices.Compact(addrs)
 }
 
 func (d *deployment) patience() time.Duration { return redistest.Patience + d.recovery }

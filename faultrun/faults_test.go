@@ -19,7 +19,7 @@ type target struct {
 }
 
 func (r *run) loseReplies(at target) {
-	proxy := at.victim.proxies[r.shardOf(at.group).primary.Addr]
+	proxy := at.victim.proxies[r.addressOf(r.shardOf(at.group).primary.Server)]
 	lose := func() {
 		for range 5 {
 			r.awaitClosed("a reply is lost", proxy.LoseReply(at.group.name("")).Sprung)

@@ -88,7 +88,7 @@ func startRun(d *deployment, l load) *run {
 	}
 	for _, c := range r.clients[:victims] {
 		c.config.Lanes = l.victimLanes()
-		c.routeThroughProxies(redistest.Addrs(d.servers()))
+		c.routeThroughProxies(d.addresses())
 		r.start(c)
 	}
 	r.witness, r.newcomer = r.clients[victims], r.clients[victims+1]

@@ -87,6 +87,11 @@ var topologies = []topology{
 		failovers: slices.Concat(primaryCutOff, replicaCutOff),
 	},
 	{
+		name: "One address", start: startBehindAddress,
+		longOnly:  slices.Concat(everywhere, replicaRestart, dataLoss),
+		failovers: []fault{{name: "moving address", inject: (*run).moveAddress}},
+	},
+	{
 		name: "Cluster", start: startCluster,
 		faults:    slices.Concat(everywhere, replicaRestart, dataLoss, slotMigration, shardCutOff),
 		longOnly:  slices.Concat(unheardRestart, shardRestart),
