@@ -15,13 +15,16 @@ import (
 	"testing"
 )
 
+// sinkTable is a routing table in which packets vanish.
+const sinkTable = "7"
+
 // isolatedMark is in the environment of the process that Isolate starts.
 const isolatedMark = "REDISTEST_ISOLATED"
 
 // errNoPartitions is nil only in a namespace of this process's own, whose rules it may change.
 var errNoPartitions = errors.New("TestMain has not called Isolate")
 
-// Isolate runs the tests in a new network namespace, which has only loopback and ends with them.
+// Isolate runs the tests in a new network namespace, which leads nowhere and ends with them.
 // It starts the test binary again and exits with its status, so call it first in TestMain.
 // Where it cannot, it returns, and the tests run in place without partitions.
 func Isolate() {
@@ -32,8 +35,7 @@ func Isolate() {
 	if err := errors.Join(os.Unsetenv(isolatedMark), raiseLoopback()); err != nil {
 		log.Fatal(err)
 	}
-	// The rule for local addresses comes first by default, and would hide those of a partition.
-	errNoPartitions = ip("rule add pref 100 lookup local", "rule del pref 0")
+	errNoPartitions = addSink()
 }
 
 // CanPartition reports whether [Network.Partition] works here.
@@ -79,6 +81,25 @@ func raiseLoopback() error {
 		return errors.New(isolatedMark + " is set, but the network namespace is not new")
 	}
 	return ip("link set lo up")
+}
+
+// addSink routes sinkTable to a link whose other end ignores it. A blackhole rule would not do: it makes
+// connect fail at once, and Redis then dials again from 127.0.0.1, which no partition stops.
+func addSink() error {
+	err := ip(
+		"link add sink type veth peer name sink-end",
+		"link set sink arp off up",
+		"link set sink-end up",
+		"route add default dev sink table "+sinkTable,
+		// The rule for local addresses comes first by default, and would hide those of a partition.
+		"rule add pref 100 lookup local",
+		"rule del pref 0",
+	)
+	if err != nil {
+		return err
+	}
+	// Otherwise the link refuses loopback addresses. The setting is the namespace's own.
+	return os.WriteFile("/proc/sys/net/ipv4/conf/sink/route_localnet", []byte("1"), 0o600)
 }
 
 func ip(commands ...string) error {

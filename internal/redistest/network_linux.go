@@ -63,14 +63,14 @@ func (n *Network) StartCluster(tb testing.TB, withReplicas bool, settings ...str
 }
 
 // Partition drops every packet between the hosts of side and the network's others, until heal is
-// called or the test ends. Open connections go silent, and new ones fail at once.
+// called or the test ends. Open connections go silent, and new ones get no answer.
 // It skips or fails the test as RequirePartitions does.
 func (n *Network) Partition(tb testing.TB, side ...string) (heal func()) {
 	tb.Helper()
 	RequirePartitions(tb)
 	others := slices.DeleteFunc(slices.Clone(n.hosts), func(host string) bool { return slices.Contains(side, host) })
 	change := func(verb string) {
-		const rule = "rule %s pref 10 from %s to %s blackhole"
+		const rule = "rule %s pref 10 from %s to %s lookup " + sinkTable
 		var commands []string
 		for _, a := range side {
 			for _, b := range others {
