@@ -52,6 +52,7 @@ func (s *summary) count(f fault) {
 func (s *summary) add(r *run) {
 	if r.t.Failed() {
 		r.logState()
+		r.logLastRefusal()
 	}
 	for _, c := range r.clients {
 		c.kill()
@@ -87,6 +88,14 @@ func (s *summary) add(r *run) {
 			s.countKeptLocked(v.ordeal, v.vigil)
 			r.report(v.kept(), "%.3f: the holder kept its lock, as it should through %s: %t", v.began.Seconds(), v.ordeal, v.kept())
 		}
+	}
+}
+
+// logLastRefusal shows why calls fail, to explain a run that got stuck.
+func (r *run) logLastRefusal() {
+	refused := slices.DeleteFunc(r.log.Attempts(), func(a history.Attempt) bool { return a.Outcome != history.Refused })
+	if len(refused) > 0 {
+		r.t.Log("the last refusal: ", slices.MaxFunc(refused, func(a, b history.Attempt) int { return cmp.Compare(a.Asked, b.Asked) }))
 	}
 }
 
