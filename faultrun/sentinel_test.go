@@ -27,7 +27,9 @@ func startSentinel(t *testing.T, replicas int, client worker.ClientKind) *deploy
 	}
 	d := &deployment{
 		t: t, network: network, nodes: nodesOf(t, g.Servers), sentinels: g.Sentinels, replicas: replicas, manager: m,
-		access: worker.Servers{Client: client, Addrs: redistest.Addrs(g.Sentinels), MasterName: redistest.SentinelName},
+		access: worker.Servers{
+			Client: client, Addrs: redistest.Addrs(g.Sentinels), MasterName: redistest.SentinelName, Nodes: redistest.Addrs(g.Servers),
+		},
 	}
 	d.failOverAfter(redistest.Patience)
 	return d

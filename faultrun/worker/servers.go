@@ -7,6 +7,8 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -27,6 +29,7 @@ type Servers struct {
 	Client     ClientKind
 	Addrs      []string          // the server, the Sentinels, or the cluster's nodes
 	MasterName string            // under Sentinel
+	Nodes      []string          // under Sentinel, the servers that hold data
 	From       string            // the IP address to dial from, which decides the side of a partition
 	Proxies    map[string]string // by the address that each stands in for
 }
@@ -46,6 +49,10 @@ func (s Servers) Connect() redis.UniversalClient {
 }
 
 func (s Servers) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	// NewFailoverClusterClient drops the host from a loopback address.
+	if i := slices.IndexFunc(s.Nodes, func(node string) bool { return addr[0] == ':' && strings.HasSuffix(node, addr) }); i >= 0 {
+		addr = s.Nodes[i]
+	}
 	server, err := netip.ParseAddrPort(addr)
 	if err != nil {
 		return nil, err

@@ -15,7 +15,10 @@ var lastHost atomic.Uint32
 // A Network gives each server and client a loopback address of its own, so that they can be cut off
 // from each other. 127.0.0.1 is no part of it: a connection from there reaches every side.
 // The zero Network is ready for use by one goroutine.
-type Network struct{ hosts []string }
+type Network struct {
+	hosts []string
+	ports []string
+}
 
 // NewHost returns an unused address. A client joins the network by dialing from it.
 func (n *Network) NewHost() string {
@@ -24,7 +27,8 @@ func (n *Network) NewHost() string {
 	return n.hosts[len(n.hosts)-1]
 }
 
-// Start is the package's Start on a new host.
+// Start is the package's Start on a new host. Its port is new to the network too, so that a client
+// that has lost the host can still tell the servers apart.
 func (n *Network) Start(tb testing.TB, settings ...string) *Server {
 	tb.Helper()
 	host := n.NewHost()
@@ -32,7 +36,14 @@ func (n *Network) Start(tb testing.TB, settings ...string) *Server {
 	if !isRedis6(tb) {                   // which dials from the address that it listens on
 		own = append(own, "bind-source-addr "+host)
 	}
-	return startOn(tb, host, append(own, settings...))
+	for {
+		s := startOn(tb, host, append(own, settings...))
+		if port := strings.TrimPrefix(s.Addr, host); !slices.Contains(n.ports, port) {
+			n.ports = append(n.ports, port)
+			return s
+		}
+		s.Kill()
+	}
 }
 
 func isRedis6(tb testing.TB) bool {
