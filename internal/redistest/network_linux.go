@@ -16,8 +16,8 @@ var lastHost atomic.Uint32
 // from each other. 127.0.0.1 is no part of it: a connection from there reaches every side.
 // The zero Network is ready for use by one goroutine.
 type Network struct {
-	hosts []string
-	ports []string
+	hosts   []string
+	servers []*Server
 }
 
 // NewHost returns an unused address. A client joins the network by dialing from it.
@@ -38,8 +38,9 @@ func (n *Network) Start(tb testing.TB, settings ...string) *Server {
 	}
 	for {
 		s := startOn(tb, host, append(own, settings...))
-		if port := strings.TrimPrefix(s.Addr, host); !slices.Contains(n.ports, port) {
-			n.ports = append(n.ports, port)
+		port := strings.TrimPrefix(s.Addr, host)
+		if !slices.ContainsFunc(n.servers, func(other *Server) bool { return strings.HasSuffix(other.Addr, port) }) {
+			n.servers = append(n.servers, s)
 			return s
 		}
 		s.Kill()
@@ -74,18 +75,18 @@ func (n *Network) StartCluster(tb testing.TB, withReplicas bool, settings ...str
 }
 
 // Partition drops every packet between the hosts of side and the network's others, until heal is
-// called or the test ends. Open connections go silent, and new ones get no answer.
+// called or the test ends. Open connections go silent. A server's new ones get no answer, and a
+// client's fail at once, so that it soon finds the Sentinels on its own side.
 // It skips or fails the test as RequirePartitions does.
 func (n *Network) Partition(tb testing.TB, side ...string) (heal func()) {
 	tb.Helper()
 	RequirePartitions(tb)
 	others := slices.DeleteFunc(slices.Clone(n.hosts), func(host string) bool { return slices.Contains(side, host) })
 	change := func(verb string) {
-		const rule = "rule %s pref 10 from %s to %s lookup " + sinkTable
 		var commands []string
 		for _, a := range side {
 			for _, b := range others {
-				commands = append(commands, fmt.Sprintf(rule, verb, a, b), fmt.Sprintf(rule, verb, b, a))
+				commands = append(commands, n.rule(verb, a, b), n.rule(verb, b, a))
 			}
 		}
 		must(tb, ip(commands...))
@@ -94,4 +95,12 @@ func (n *Network) Partition(tb testing.TB, side ...string) (heal func()) {
 	heal = sync.OnceFunc(func() { change("del") })
 	tb.Cleanup(heal)
 	return heal
+}
+
+func (n *Network) rule(verb, from, to string) string {
+	action := "unreachable"
+	if slices.ContainsFunc(n.servers, func(s *Server) bool { return s.Host() == from }) {
+		action = "lookup " + sinkTable
+	}
+	return fmt.Sprintf("rule %s pref 10 from %s to %s %s", verb, from, to, action)
 }
