@@ -32,6 +32,7 @@ func (r *run) moveAddress(at target) {
 	f := r.beginFailover(at.group)
 	holder := r.holdSpare(at)
 	r.allowRecovery()
+	f.pace = recovering
 	promoted := f.old.replicas[0]
 	must(r.t, promoted.rdb.Do(r.t.Context(), "replicaof", "no", "one").Err())
 	r.address.Retarget(promoted.Addr)

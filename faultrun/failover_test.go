@@ -13,18 +13,36 @@ import (
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
+// A pace is how soon after the new primary's first write the waiters should move.
+type pace struct {
+	kind   string
+	target time.Duration
+}
+
+const (
+	waiterTarget = 2 * time.Second
+	// sentinelSilence is how long go-redis may listen to a Sentinel that has been cut off.
+	sentinelSilence = 8 * time.Second
+)
+
+var (
+	confirmed   = pace{"with confirmed grants", waiterTarget}
+	recovering  = pace{"that a recovery may follow", waiterTarget + worker.DefaultLease}
+	partitioned = pace{"in a partition", recovering.target + sentinelSilence}
+)
+
 // A failover is the record of one, as the witness saw it.
 type failover struct {
 	*vigil
 	old      shard
 	promoted node
-	writable history.Time  // when the new primary took writes
-	recovery time.Duration // how long it may hold back grants after that
+	writable history.Time // when the new primary took writes
+	pace     pace
 }
 
 // beginFailover waits until the clients know of every replica: without that the lock promises nothing.
 func (r *run) beginFailover(g group) *failover {
-	f := &failover{old: r.shardOf(g)}
+	f := &failover{old: r.shardOf(g), pace: confirmed}
 	f.old.primary.AwaitReplicas(r.t, r.replicas)
 	r.await("the Sentinels have seen the replicas as replicas", r.sentinelsKnowRoles)
 	time.Sleep(replicaNews)
@@ -43,7 +61,7 @@ func (r *run) awaitPromotion(f *failover) {
 			return r.takesWrites(n, f.group)
 		})
 	})
-	f.writable, f.recovery = history.Now(), r.recovery
+	f.writable = history.Now()
 	r.failOverAfter(redistest.Patience)
 }
 
@@ -77,6 +95,7 @@ func (r *run) planFailover(at target) {
 	f := r.beginFailover(at.group)
 	if len(r.sentinels) > 0 { // a Cluster's primary stops taking writes before it hands over
 		r.allowRecovery()
+		f.pace = recovering
 	}
 	for _, s := range r.sentinels {
 		at.bystander.proxies[s.Addr].BlackHole()

@@ -54,6 +54,7 @@ func (r *run) watchMinority(at target, holder order) {
 func partition(name string, replicasCutOff int) fault {
 	return fault{name: name, partitions: true, inject: func(r *run, at target) {
 		f := r.beginFailover(at.group)
+		f.pace = partitioned
 		holder := r.holdSpare(at)
 		heal := r.cutOff(at, f.old, replicasCutOff)
 		r.awaitPromotion(f)

@@ -15,10 +15,8 @@ import (
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
-const (
-	waiterTarget  = 2 * time.Second // from the new primary's first write
-	briefFailover = 5 * time.Second // a holder with the default lease outlasts any that is shorter
-)
+// briefFailover is what a holder with the default lease outlasts.
+const briefFailover = 5 * time.Second
 
 // A summary adds up the topologies' runs.
 type summary struct {
@@ -32,13 +30,13 @@ type summary struct {
 	writes, staleAccesses      int
 	violations                 int
 	ordeals, kept              map[ordeal]int
-	waitersMoved               map[time.Duration][]time.Duration // by the recovery that was allowed
+	waitersMoved               map[pace][]time.Duration
 }
 
 func newSummary(seed uint64) *summary {
 	return &summary{
 		seed: seed, began: time.Now(), faults: map[string]int{},
-		ordeals: map[ordeal]int{}, kept: map[ordeal]int{}, waitersMoved: map[time.Duration][]time.Duration{},
+		ordeals: map[ordeal]int{}, kept: map[ordeal]int{}, waitersMoved: map[pace][]time.Duration{},
 	}
 }
 
@@ -126,8 +124,8 @@ func (s *summary) countKeptLocked(o ordeal, v *vigil) {
 }
 
 func (s *summary) addFailoverLocked(r *run, f *failover, moved time.Duration) {
-	took, met := f.writable-f.began, moved <= waiterTarget+f.recovery
-	s.waitersMoved[f.recovery] = append(s.waitersMoved[f.recovery], moved)
+	took, met := f.writable-f.began, moved <= f.pace.target
+	s.waitersMoved[f.pace] = append(s.waitersMoved[f.pace], moved)
 	if took < briefFailover {
 		s.countKeptLocked(briefFailovers, f.vigil)
 		met = met && f.kept()
@@ -152,14 +150,12 @@ func (s *summary) String() string {
 	for _, name := range slices.Sorted(maps.Keys(s.faults)) {
 		line("", "%3d %s", s.faults[name], name)
 	}
-	for _, recovery := range slices.Sorted(maps.Keys(s.waitersMoved)) {
-		moved, kind := slices.Sorted(slices.Values(s.waitersMoved[recovery])), "with confirmed grants"
-		if recovery > 0 {
-			kind = "that a recovery may follow"
+	for _, p := range []pace{confirmed, recovering, partitioned} {
+		if moved := slices.Sorted(slices.Values(s.waitersMoved[p])); len(moved) > 0 {
+			line("failovers", "%d %s", len(moved), p.kind)
+			line("", "waiters moved again %.2f s (median) and %.2f s (worst) after the new primary took writes; target %v",
+				moved[len(moved)/2].Seconds(), moved[len(moved)-1].Seconds(), p.target)
 		}
-		line("failovers", "%d %s", len(moved), kind)
-		line("", "waiters moved again %.2f s (median) and %.2f s (worst) after the new primary took writes; target %v",
-			moved[len(moved)/2].Seconds(), moved[len(moved)-1].Seconds(), waiterTarget+recovery)
 	}
 	for _, o := range slices.Sorted(maps.Keys(s.ordeals)) {
 		line("holders", "kept a default lease through %d of %d %s", s.kept[o], s.ordeals[o], o)
