@@ -21,14 +21,19 @@ func TestBrokenLocksAreCaught(t *testing.T) {
 	defer runs.Wait()
 	for name, broken := range map[string]struct {
 		mutation *mutation
-		skipWait bool
+		flaws    worker.Flaws
 		inject   func(*run, target)
 		want     []history.Breach
 	}{
 		"grants skip WAIT": {
-			skipWait: true,
-			inject:   (*run).killPrimaryAhead,
-			want:     []history.Breach{history.Conflict},
+			flaws:  worker.Flaws{SkipWait: true, SkipRecovery: true}, // a recovery would make up for it
+			inject: (*run).killPrimaryAhead,
+			want:   []history.Breach{history.Conflict},
+		},
+		"recovery is off": {
+			flaws:  worker.Flaws{SkipRecovery: true},
+			inject: (*run).restartUnheard,
+			want:   []history.Breach{history.Conflict},
 		},
 		"a ctx outlives its lease": {
 			mutation: &mutation{"*.go", `func safeUntil\(.*\{`, "${0} return time.Now().Add(time.Hour);"},
@@ -44,7 +49,7 @@ func TestBrokenLocksAreCaught(t *testing.T) {
 		},
 	} {
 		runBeside(t, &runs, name, func(t *testing.T) {
-			l := load{binary: buildWorker(t, broken.mutation), lease: 4 * time.Second, skipWait: broken.skipWait}
+			l := load{binary: buildWorker(t, broken.mutation), lease: 4 * time.Second, flaws: broken.flaws}
 			r := startRun(startSentinel(t, 1, worker.Failover), l)
 			g := groups[0]
 			broken.inject(r, target{group: g, name: g.spare(), victim: r.clients[0], rival: r.clients[1]})

@@ -48,7 +48,7 @@ type load struct {
 	mixes, crowds int // lanes in each victim
 	pause         time.Duration
 	lease         time.Duration // of ordered holds
-	skipWait      bool
+	flaws         worker.Flaws
 }
 
 // A run is one deployment under load.
@@ -72,7 +72,7 @@ type run struct {
 
 func startRun(d *deployment, l load) *run {
 	t, counterServer := d.t, redistest.Start(d.t)
-	inspector, err := reentrant.New(redistest.Closing(t, d.newAccess().Connect()))
+	inspector, err := reentrant.New(redistest.Closing(t, d.newAccess().Connect()), l.flaws.Options()...)
 	must(t, err)
 	r := &run{
 		deployment: d, load: l, inspector: redistest.Closing(t, inspector),
@@ -81,7 +81,7 @@ func startRun(d *deployment, l load) *run {
 	for i := range victims + 2 {
 		c := &client{t: t, binary: l.binary, log: &r.log, config: worker.Config{
 			Worker: i, Seed: l.seed + uint64(i)<<32, Servers: d.newAccess(), Counter: counterServer.Addr,
-			Pause: l.pause, LocalReentry: i == 0, SkipWait: l.skipWait,
+			Pause: l.pause, LocalReentry: i == 0, Flaws: l.flaws,
 		}}
 		t.Cleanup(c.kill)
 		r.clients = append(r.clients, c)

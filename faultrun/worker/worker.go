@@ -38,7 +38,21 @@ type Config struct {
 	Lanes        []Lane
 	Pause        time.Duration // between a lane's calls
 	LocalReentry bool
-	SkipWait     bool // breaks the lock
+	Flaws        Flaws
+}
+
+// Flaws are the options that break the lock.
+type Flaws struct {
+	SkipWait     bool
+	SkipRecovery bool
+}
+
+// Options returns those that every client of a run needs, since one sound client may save the rest.
+func (f Flaws) Options() (options []reentrant.Option) {
+	if f.SkipWait {
+		options = append(options, reentrant.WithReplicas(0))
+	}
+	return options
 }
 
 // A Lane is a goroutine that uses some names in one way until the process is drained.
@@ -104,10 +118,7 @@ func (w *worker) options() []reentrant.Option {
 	if w.LocalReentry {
 		options = append(options, reentrant.WithLocalReentry())
 	}
-	if w.SkipWait {
-		options = append(options, reentrant.WithReplicas(0))
-	}
-	return options
+	return append(options, w.Flaws.Options()...)
 }
 
 // obey runs the lanes and carries out orders until it has drained.
