@@ -2,149 +2,227 @@ package reentrant
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"time"
 
-	"github.com/google/uuid"
+	"github.com/petermattis/goid"
+
+	"github.com/reentrant/reentrant/internal/clock"
+	"github.com/reentrant/reentrant/internal/errs"
+	"github.com/reentrant/reentrant/internal/hold"
+	"github.com/reentrant/reentrant/internal/protocol"
+	"github.com/reentrant/reentrant/internal/transport"
 )
 
-// provisionalTime is how long a hold that was handed over goes before it gets its full lease.
-const provisionalTime = 150 * time.Millisecond
+const (
+	// shortestAnswerWait is the time that a request gets to be answered, however short MaxWait is.
+	shortestAnswerWait = 250 * time.Millisecond
 
-var errLateGrant = errors.New("the grant arrived after its lease had run out")
+	// raceTime is how long a grant may belong to a rival DoAll that is about to give it back.
+	raceTime = 150 * time.Millisecond
+)
 
-// acquire is the one way into a lock.
-func (r *request) acquire(ctx context.Context, name string) (*Hold, error) {
-	if err := r.client.checkUsable(name); err != nil {
-		return nil, err
-	}
-	h, err := r.reenter(ctx, name)
-	switch {
-	case err != nil:
-		return nil, err
-	case h == nil:
-		return r.take(ctx, name)
-	}
-	o, drops := h.grant.countOp()
-	if o != nil {
-		r.client.store.start(o)
-	}
-	if err := r.awaitCounted(ctx, h, o, drops); err != nil {
-		undo(h)
-		return nil, err
-	}
-	return h, nil
+// An entryPoint is the kind of call that an acquisition comes from.
+type entryPoint uint8
+
+const (
+	byLock entryPoint = iota
+	byTryLock
+	byDo // Do and DoAll, which release their levels themselves
+)
+
+// An acquisition is one call that takes one name or many.
+type acquisition struct {
+	lockOptions
+	client    *Client
+	ctx       context.Context // the caller's, with each hold so far derived from the one before
+	named     *Owner          // from WithOwner, or nil
+	by        entryPoint
+	goroutine int64
+	began     clock.Instant
+	giveUpAt  clock.Instant // 0 for never
+	waitedFor string        // the last name that it had to wait for
 }
 
-// deliver is the last step of an acquisition that made h.
-func (r *request) deliver(ctx context.Context, h *Hold) {
-	if r.minHold > 0 && h.via == nil {
-		r.client.watchdog.commitMinHold(h.grant, r.minHold)
-	}
-	r.reportAcquisition(ctx, h.grant.name, h, nil)
-}
-
-// take makes an outermost acquisition.
-func (r *request) take(ctx context.Context, name string) (*Hold, error) {
-	if err := contextError(ctx); err != nil {
-		return nil, err
-	}
-	c, wait := r.client, r.maxWait > 0
-	c.crew.Enter() // so that Close waits until the acquisition is undone
-	defer c.crew.Leave()
-	g := r.newGrant(name)
-	heard := c.inbox.heard.Load()
-	o := r.acquireOp(g, wait, g.born)
-	c.store.start(o)
-	result := c.store.await(ctx, o, r.answerLimit(g.born), c.crew.Stopping())
-
-	err := refusal(result)
-	if wait && result.err == nil && worthWaiting(err) {
-		result, err = r.standInLine(ctx, g, result, heard)
-	} else if err != nil {
-		if o := g.withdrawOp(result); o != nil {
-			c.store.start(o)
-			c.store.awaitBriefly(o)
-		}
+// acquire is the one way into a lock. It takes all of names, which are sorted and distinct, or none.
+// It appends their holds to holds, and the last one's ctx carries them all.
+func (c *Client) acquire(ctx context.Context, names []string, opts []LockOption, by entryPoint, holds []*Hold) ([]*Hold, error) {
+	a := acquisition{lockOptions: c.defaults, client: c, ctx: ctx, by: by, goroutine: goid.Get(), began: clock.Now()}
+	name, err := a.prepare(names, opts)
+	if err == nil {
+		holds, name, err = a.takeAll(names, holds)
 	}
 	if err != nil {
-		return nil, err
+		undo(holds)
+		a.report(ctx, name, nil, err)
+		return nil, lockError("lock", name, err)
 	}
-	return r.admit(ctx, g, result)
+
+	delivered := false
+	defer func() {
+		if !delivered { // a hook panicked, so nobody would ever release them
+			undo(holds)
+		}
+	}()
+	for _, h := range holds {
+		if a.MinHold > 0 && h.level.Parent == nil {
+			c.table.commitMinHold(h.grant)
+		}
+		a.report(ctx, h.grant.name, h, nil)
+	}
+	delivered = true
+	return holds, nil
 }
 
-func (r *request) newGrant(name string) *grant {
-	c := r.client
-	random, owner := newUUID(), r.owner
-	if !r.named {
-		owner = ownerFor(r.goid, random)
-	}
-	return &grant{
-		client: c, name: name, key: c.key(name), id: shortID(c.inbox.address, random),
-		owner: owner, named: r.named, born: time.Now(),
-	}
-}
-
-// shortID appends 70 of a UUID's random bits to prefix. An id must differ only from the others in its
-// lock, and the script pays for every byte of it.
-func shortID(prefix string, random uuid.UUID) string {
-	return string(base64.RawURLEncoding.AppendEncode(append(make([]byte, 0, 32), prefix...), random[7:]))
-}
-
-// acquireOp returns the acquisition's next request. Until the grant is made, only the acquiring
-// goroutine uses g.seq.
-func (r *request) acquireOp(g *grant, wait bool, now time.Time) *op {
-	c := r.client
-	g.seq++
-	parameters := c.usualParameters
-	if g.seq > 1 || !wait || r.terms != c.defaults.terms {
-		parameters = r.acquireParameters(g.seq, wait)
-	}
-	o := c.store.newOp(verbAcquire, g.key, g.id, parameters, now)
-	o.owner, o.straggler, o.general = ownerField(g.owner), g, g.seq > 1
-	return o
-}
-
-// refusal returns why the outcome of an acquire is not a grant that can be used, or nil.
-func refusal(result outcome) error {
-	switch {
-	case result.err != nil:
-		return result.err
-	case result.status == statusUpgrade:
-		return ErrUpgrade
-	case result.status != statusGranted:
-		return ErrBusy
-	case time.Until(safeUntil(result.sent, result.ttl)) <= 0:
-		return errLateGrant
-	}
-	return nil
-}
-
-func worthWaiting(refusal error) bool { return isBusy(refusal) || errors.Is(refusal, errLateGrant) }
-
-// admit turns a grant from Redis into a hold that is being renewed.
-func (r *request) admit(ctx context.Context, g *grant, result outcome) (*Hold, error) {
-	g.receipt = result.receipt
-	h := r.newHold(ctx, g, nil)
-
-	g.mu.Lock()
-	g.state, g.thin = held, result.thin
-	g.pushLocked(h)
-	h.count, h.counted = result.count, true
-	g.extendLocked(result.sent, result.ttl)
-	if g.provisional = result.ttl < g.receipt.lease; g.provisional {
-		// Soon, since until then a short outage would cost it the lock; but a short section is over by then.
-		if soon := r.client.onTick(time.Now().Add(provisionalTime), pollTick); soon.Before(g.renewAt) {
-			g.renewAt = soon
+// prepare checks the input, and returns the name that an error is about.
+func (a *acquisition) prepare(names []string, opts []LockOption) (_ string, err error) {
+	for _, name := range names {
+		if err := a.client.checkUsable(name); err != nil {
+			return name, err
 		}
 	}
-	g.mu.Unlock()
-
-	r.client.named.add(g)
-	if !r.client.watchdog.add(g) {
-		undo(h)
-		return nil, ErrClosed
+	if len(opts) > 0 {
+		a.lockOptions = a.with(opts)
 	}
-	return h, nil
+	if a.by == byTryLock {
+		a.maxWait = 0
+	}
+	if a.maxWait < forever {
+		a.giveUpAt = a.began.Add(a.maxWait)
+	}
+	a.named, err = scopeOf(a.ctx).namedOwner()
+	return names[0], errors.Join(a.err, err)
+}
+
+func (a *acquisition) takeAll(names []string, holds []*Hold) (_ []*Hold, failed string, err error) {
+	holds, rest, failed, err := a.reenterAll(names, holds)
+	if len(rest) > 0 {
+		a.client.group.Enter() // so that Close waits until a failed acquisition is undone
+		defer a.client.group.Leave()
+		a.client.transport.UsesLease(a.Lease + a.Grace)
+	}
+	// After a busy name, fewer are tried at once, so that much contention does not mean much undoing.
+	for window := len(rest); err == nil && len(rest) > 0; {
+		before, tried := len(holds), rest[:min(window, len(rest))]
+		holds, err = a.take(tried, holds)
+		if rest = rest[len(holds)-before:]; err != nil {
+			failed = rest[0]
+		} else if window *= 2; len(holds)-before < len(tried) {
+			window = 2
+		}
+	}
+	if err == nil && len(names) > 1 {
+		failed, err = names[0], errs.OfContext(a.ctx) // an earlier name may have been lost meanwhile
+	}
+	return holds, failed, err
+}
+
+// An attempt is an acquisition's work on one name that it does not hold.
+type attempt struct {
+	grant *grant
+	call  *transport.Call
+	place hold.Place
+}
+
+// take asks for names in one round trip, and keeps those before the first that is refused. It then
+// waits for that one, and leaves the rest for later: to keep them meanwhile would break the order that
+// prevents deadlock. It may take fewer than it was given, or none, with no error.
+func (a *acquisition) take(names []string, holds []*Hold) ([]*Hold, error) {
+	if err := errs.OfContext(a.ctx); err != nil {
+		return holds, err
+	}
+	var oneAttempt [1]attempt
+	var oneCall [1]*transport.Call
+	attempts, calls := oneAttempt[:0], oneCall[:0]
+	for i, name := range names {
+		turn, err := a.takeOwnerTurn(name, i == 0)
+		if err != nil && i == 0 {
+			return holds, err
+		} else if err != nil {
+			break
+		}
+		at := attempt{grant: a.newGrant(name, turn)}
+		at.place.Terms = at.grant.state.Terms
+		a.ask(&at, len(names) == 1 && a.maxWait > 0)
+		attempts, calls = append(attempts, at), append(calls, at.call)
+	}
+	a.client.transport.Start(calls...)
+
+	limit := a.answerLimit(clock.Now())
+	for i := range attempts {
+		at := &attempts[i]
+		if a.awaitAnswer(at, limit); at.place.Refusal != nil {
+			a.withdrawUnanswered(attempts[i+1:], limit)
+			if granted, err := a.wait(at, len(holds) > 0); !granted {
+				return holds, err
+			}
+			return a.admit(at, holds)
+		}
+		var err error
+		if holds, err = a.admit(at, holds); err != nil {
+			a.withdrawUnanswered(attempts[i+1:], limit)
+			return holds, err
+		}
+	}
+	return holds, nil
+}
+
+// ask prepares the attempt's next request. queue says whether it joins the line.
+func (a *acquisition) ask(at *attempt, queue bool) {
+	c, g, now := a.client, at.grant, clock.Now()
+	at.place.Ask(now)
+	parameters := c.usualParameters
+	if at.place.Seq > 1 || !queue || g.state.Terms != &c.defaults.Terms {
+		parameters = a.Parameters(at.place.Seq, queue)
+	}
+	at.call = c.transport.NewCall(protocol.Acquire(g.state.Key, g.id, g.state.Owner, parameters), now)
+	at.call.SlowPath, at.call.Late = at.place.Seq > 1, g
+}
+
+func (a *acquisition) awaitAnswer(at *attempt, limit clock.Instant) {
+	result := at.call.Await(a.ctx, limit, a.client.group.Stopping())
+	at.place.Answered(clock.Now(), result)
+}
+
+// answerLimit is how long to wait for the answer to a request that is sent now.
+func (a *acquisition) answerLimit(now clock.Instant) clock.Instant {
+	limit := now.Add(transport.CallTimeout)
+	if a.maxWait == 0 || a.giveUpAt == 0 {
+		return limit
+	}
+	return min(limit, max(now.Add(shortestAnswerWait), a.giveUpAt))
+}
+
+// admit makes a hold of the attempt's grant.
+func (a *acquisition) admit(at *attempt, holds []*Hold) ([]*Hold, error) {
+	h := &at.grant.outermost
+	a.initHold(h, at.grant, nil)
+	if !a.client.table.begin(at.grant, &at.place) {
+		undo([]*Hold{h})
+		return holds, ErrClosed
+	}
+	a.ctx = &h.context
+	return append(holds, h), nil
+}
+
+func (a *acquisition) withdrawUnanswered(attempts []attempt, limit clock.Instant) {
+	for i := range attempts {
+		a.awaitAnswer(&attempts[i], limit)
+	}
+	a.withdraw(attempts...)
+}
+
+// withdraw ends attempts that will not become holds, and undoes what they may have made in Redis.
+func (a *acquisition) withdraw(attempts ...attempt) {
+	var cancels []*transport.Call
+	for i := range attempts {
+		if attempts[i].grant.abandon(); attempts[i].place.LeftSomething() {
+			cancels = append(cancels, attempts[i].grant.cancelCall())
+		}
+	}
+	a.client.transport.Start(cancels...)
+	limit := clock.Now().Add(undoWait)
+	for _, call := range cancels {
+		call.Await(context.Background(), limit, nil)
+	}
 }

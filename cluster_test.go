@@ -1,11 +1,9 @@
 package reentrant_test
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -45,16 +43,9 @@ func TestClusterFailoverKeepsHoldersAndWaiters(t *testing.T) {
 	hook, renewed := renewals()
 	c, name := clientOn(t, cluster.Client(t), hook), nameOnShard(0)
 	lockCtx, h := r.lock(r.ctx, c, name, reentrant.Lease(24*time.Second))
-	waiter := r.queue(r.ctx, clientOn(t, cluster.Client(t)), c, name)
-	subscribers := cluster.Client(t)
-	redistest.Eventually(r, "the waiter knows that it is in line", func() bool {
-		var channels atomic.Int64
-		_ = subscribers.ForEachShard(r.ctx, func(ctx context.Context, node *redis.Client) error {
-			channels.Add(int64(len(node.PubSubChannels(ctx, "reentrant:*").Val())))
-			return nil
-		})
-		return channels.Load() > 0
-	})
+	waiting := clientOn(t, cluster.Client(t))
+	waiter := r.queue(r.ctx, waiting, c, name)
+	r.awaitListening(waiting)
 	cluster.Servers[0].Kill()
 	r.awaitRenewals(renewed, 1)
 	r.ok(lockCtx.Err())

@@ -52,10 +52,10 @@ func TestDoAllTakesAThousandNames(t *testing.T) {
 	r := realRig(t)
 	c := r.client()
 	r.ok(c.DoAll(r.ctx, manyNames(1000), func(ctx context.Context) error {
-		equal(r, "keys", r.rdb.DBSize(ctx).Val(), 1001)
+		equal(r, "keys", r.lockKeys(), 1000)
 		return c.DoAll(ctx, manyNames(1000), nothing)
 	}))
-	equal(r, "keys", r.rdb.DBSize(r.ctx).Val(), 1)
+	equal(r, "keys", r.lockKeys(), 0)
 }
 
 func TestDoAllThatFailsUndoesOnlyItsOwnLevels(t *testing.T) {

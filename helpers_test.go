@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/internal/faultproxy"
+	"github.com/reentrant/reentrant/internal/protocol"
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
@@ -136,6 +138,13 @@ func (r *rig) count(name string, owner reentrant.Owner) int {
 
 func (r *rig) exists(name string) bool { return r.rdb.Exists(r.ctx, "lock:"+name).Val() == 1 }
 
+// lockKeys counts the keys other than the library's few lasting ones.
+func (r *rig) lockKeys() int {
+	ctx := r.Context()
+	lasting := r.rdb.Exists(ctx, "lock:reentrant.fence", protocol.Prefix("lock:").RecordKey(0)).Val()
+	return int(r.rdb.DBSize(ctx).Val() - lasting)
+}
+
 func (r *rig) awaitGone(name string) {
 	r.Helper()
 	redistest.Eventually(r, "the key of "+name+" is gone", func() bool { return !r.exists(name) })
@@ -229,7 +238,7 @@ func (s *section) visit(work func()) {
 	s.inside.Add(-1)
 }
 
-// pipelineHook sees each pipeline of script calls before it is sent.
+// pipelineHook sees each pipeline of script calls before it is sent, apart from the heartbeat's checks.
 type pipelineHook func([]redis.Cmder)
 
 func (pipelineHook) DialHook(next redis.DialHook) redis.DialHook          { return next }
@@ -237,11 +246,16 @@ func (pipelineHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook { retu
 
 func (see pipelineHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		if strings.HasPrefix(cmds[0].Name(), "eval") {
+		if args := cmds[0].Args(); strings.HasPrefix(cmds[0].Name(), "eval") && !slices.ContainsFunc(args, isUpkeep) {
 			see(cmds)
 		}
 		return next(ctx, cmds)
 	}
+}
+
+// isUpkeep finds an argument that marks a call which no caller has asked for.
+func isUpkeep(arg any) bool {
+	return arg == "check" || arg == "touch" || arg == "swap" || arg == "mark"
 }
 
 func countTrips(rdb *redis.Client) *atomic.Int64 {

@@ -1,50 +1,55 @@
 package reentrant
 
 import (
-	"container/list"
 	"context"
 	"fmt"
-	"time"
+
+	"github.com/reentrant/reentrant/internal/clock"
+	"github.com/reentrant/reentrant/internal/hold"
 )
 
 // A Hold is one level of a lock: what one successful acquisition made. Its methods may be called
 // from any goroutine.
 type Hold struct {
-	grant  *grant
-	via    *Hold // the level that this one re-entered through
-	goid   int64 // the goroutine that took it
-	scope  scope
-	ctx    context.Context // cancelled by cancel or by the parent; users get a levelContext
-	cancel context.CancelCauseFunc
-	by     entryPoint
+	grant     *grant
+	scope     scope
+	context   levelContext
+	cancel    context.CancelCauseFunc
+	by        entryPoint
+	contended bool
 
 	// Guarded by grant.mu.
-	above, below *Hold
-	stacked      bool
-	counted      bool // Redis has the level, or never will because re-entry is local
-	unlocked     bool
-	count        int
-	cause        error      // why the level ended; nil while it lasts
-	turns        *list.List // re-entries that wait for this level to be on top
-	cleanup      *levelContext
-	cancelClean  context.CancelCauseFunc
-	announced    time.Time // when hooks were told of the level; zero if they were not
-
-	context levelContext
+	level     hold.Level[*Hold]
+	announced clock.Instant // when hooks were told of the level; 0 if they were not
+	extra     *holdExtra
 }
 
-func (r *request) newHold(parent context.Context, g *grant, via *Hold) *Hold {
-	h := &Hold{grant: g, via: via, goid: r.goid, by: r.by}
-	h.scope = scope{owner: g.owner, hold: h, outer: scopeOf(parent)}
-	if outer := h.scope.outer; outer != nil {
-		h.scope.named = outer.named
-		if via != nil && outer.hold == via {
-			h.scope.outer = outer.outer // h.via leads there; this keeps lookups short in deep nesting
+// holdExtra is what few holds need. It stands apart so that a million holds stay small.
+type holdExtra struct {
+	turn          chan struct{} // closed when a re-entry's wait for its turn is over
+	cleanup       *levelContext
+	cancelCleanup context.CancelCauseFunc
+}
+
+func (h *Hold) rare() *holdExtra {
+	if h.extra == nil {
+		h.extra = new(holdExtra)
+	}
+	return h.extra
+}
+
+// initHold makes h a level of g, under the acquisition's ctx. parent is the level that it re-enters, or nil.
+func (a *acquisition) initHold(h *Hold, g *grant, parent *Hold) {
+	h.grant, h.by, h.contended = g, a.by, a.waitedFor == g.name
+	h.level.Value, h.level.Goroutine = h, a.goroutine
+	h.scope = scope{hold: h, named: a.named, outer: scopeOf(a.ctx)}
+	if parent != nil {
+		if h.level.Parent = &parent.level; h.scope.outer.hold == parent {
+			h.scope.outer = h.scope.outer.outer // the level leads to its parent, so lookups stay short in deep nesting
 		}
 	}
-	h.ctx, h.cancel = context.WithCancelCause(parent)
-	h.context = levelContext{h.ctx, h}
-	return h
+	h.context.hold = h
+	h.context.Context, h.cancel = context.WithCancelCause(a.ctx)
 }
 
 // Context returns a ctx for clean-up. It carries the hold and ends with it, but unlike the ctx that
@@ -52,64 +57,41 @@ func (r *request) newHold(parent context.Context, g *grant, via *Hold) *Hold {
 func (h *Hold) Context() context.Context {
 	h.grant.mu.Lock()
 	defer h.grant.mu.Unlock()
-	if h.cleanup == nil {
-		ctx, cancel := context.WithCancelCause(context.WithoutCancel(h.ctx))
-		h.cleanup, h.cancelClean = &levelContext{ctx, h}, cancel
-		if h.cause != nil {
-			cancel(h.cause)
+	extra := h.rare()
+	if extra.cleanup == nil {
+		ctx, cancel := context.WithCancelCause(context.WithoutCancel(h.context.Context))
+		extra.cleanup, extra.cancelCleanup = &levelContext{ctx, h}, cancel
+		if cause := h.level.Cause(); cause != nil {
+			cancel(cause)
 		}
 	}
-	return h.cleanup
+	return extra.cleanup
 }
 
 // Fence returns the grant's fencing token, which is above that of every earlier grant of the name
 // and the same at every level. Storage that refuses a token below the highest it has seen is safe
 // even from a holder that was paused past its lease.
-func (h *Hold) Fence() int64 { return h.grant.receipt.fence }
+func (h *Hold) Fence() int64 { return h.grant.state.Receipt().Fence }
 
 // Owner returns the token that the lock is held under.
-func (h *Hold) Owner() Owner { return h.grant.owner }
+func (h *Hold) Owner() Owner { return Owner(h.grant.state.Owner) }
 
 // Count returns the hold count that this acquisition made: 1 for the outermost.
 func (h *Hold) Count() int {
 	h.grant.mu.Lock()
 	defer h.grant.mu.Unlock()
-	return h.count
+	return h.level.Count()
 }
 
-// endLocked cancels the level's contexts, and reports whether hooks must now be told.
-func (h *Hold) endLocked(cause error) bool {
-	if h.cause != nil {
-		return false
+// liveLevel is hold.Grant.LiveLevel for h.
+func (h *Hold) liveLevel() (*Hold, error) {
+	h.grant.mu.Lock()
+	defer h.grant.mu.Unlock()
+	level, err := h.grant.state.LiveLevel(clock.Now(), &h.level)
+	if level == nil {
+		return nil, err
 	}
-	h.cause = cause
-	h.cancel(cause)
-	if h.cancelClean != nil {
-		h.cancelClean(cause)
-	}
-	h.dismissTurnsLocked()
-	return !h.announced.IsZero()
-}
-
-// standing returns the nearest level, from h outwards, that has not been released, and ErrLost or
-// ErrClosed if that no longer holds the lock. If all are released it returns nil and ErrNotHeld.
-func (h *Hold) standing() (*Hold, error) {
-	g := h.grant
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.checkLocked()
-	for level := h; level != nil; level = level.via {
-		switch {
-		case level.cause == nil:
-			return level, nil
-		case !level.unlocked || isLoss(level.cause):
-			return level, level.cause
-		}
-	}
-	if g.state == lost {
-		return h, ErrLost
-	}
-	return nil, ErrNotHeld
+	return level.Value, err
 }
 
 // A levelContext is a ctx that carries a Hold.
@@ -125,15 +107,19 @@ func (c *levelContext) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// Err looks at the clock, because a process that wakes from a pause may ask before its timers fire.
+// Err looks at the deadline of every hold that the ctx carries, because a process that wakes from a
+// pause may ask before its timers fire.
 func (c *levelContext) Err() error {
 	if err := c.Context.Err(); err != nil {
 		return err
 	}
-	if g := c.hold.grant; g.overdue() {
-		g.mu.Lock()
-		g.checkLocked()
-		g.mu.Unlock()
+	for s, now := &c.hold.scope, clock.Now(); s != nil; s = s.outer {
+		if s.hold != nil && s.hold.grant.overdue(now) {
+			g := s.hold.grant
+			g.mu.Lock()
+			g.state.Check(now)
+			g.mu.Unlock()
+		}
 	}
 	return c.Context.Err()
 }

@@ -1,10 +1,14 @@
 package reentrant
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/reentrant/reentrant/internal/batch"
+	"github.com/reentrant/reentrant/internal/clock"
 )
 
 // Hooks observe a client. Any of them may be nil, and all may be called concurrently. They should be
@@ -47,16 +51,16 @@ type RenewEvent struct {
 	Err  error
 }
 
-// reportAcquisition tells hooks of an acquisition that made h or failed with err.
-func (r *request) reportAcquisition(ctx context.Context, name string, h *Hold, err error) {
-	c := r.client
+// report tells hooks of an acquisition of name that made h or failed with err.
+func (a *acquisition) report(ctx context.Context, name string, h *Hold, err error) {
+	c := a.client
 	if len(c.config.hooks) == 0 {
 		return
 	}
-	now := time.Now()
-	event := AcquireEvent{Name: name, Began: r.began, Took: now.Sub(r.began), Contended: r.waited || isBusy(err), Err: err}
-	if h != nil {
-		event.Count, event.Fence = h.Count(), h.Fence()
+	now := clock.Now()
+	event := AcquireEvent{Name: name, Began: a.began.Time(), Took: now.Sub(a.began), Err: err}
+	if event.Contended = a.waitedFor == name || errors.Is(err, ErrBusy); h != nil {
+		event.Count, event.Fence, event.Contended = h.Count(), h.Fence(), h.contended
 	}
 	for _, hooks := range c.config.hooks {
 		if hooks.Acquired != nil {
@@ -68,14 +72,14 @@ func (r *request) reportAcquisition(ctx context.Context, name string, h *Hold, e
 	}
 	h.grant.mu.Lock()
 	defer h.grant.mu.Unlock()
-	if h.announced = now; h.cause != nil {
-		c.reportEndLater(h, h.cause)
+	if h.announced = now; h.level.Cause() != nil {
+		c.reportEndLater(h, h.level.Cause())
 	}
 }
 
-func (c *Client) reportEnd(h *Hold, at time.Time, err error) {
+func (c *Client) reportEnd(h *Hold, at clock.Instant, err error) {
 	event := EndEvent{
-		Name: h.grant.name, Began: h.announced, Took: at.Sub(h.announced), Count: h.Count(), Fence: h.Fence(), Err: err,
+		Name: h.grant.name, Began: h.announced.Time(), Took: at.Sub(h.announced), Count: h.Count(), Fence: h.Fence(), Err: err,
 	}
 	for _, hooks := range c.config.hooks {
 		if hooks.Ended != nil {
@@ -84,39 +88,30 @@ func (c *Client) reportEnd(h *Hold, at time.Time, err error) {
 	}
 }
 
-// The reports below are made under a mutex, so they reach users' code by way of a queue.
+// The reports below are made under a mutex, so they reach users' code by way of a queue. Logs and
+// hooks each have their own, so that a hook that blocks cannot silence the log of a loss.
 
-func runReports(_ *batch.Worker, reports []func()) {
-	for _, report := range reports {
-		report()
-	}
+func newReportQueue(group *batch.Group) batch.Batcher[func()] {
+	return batch.Batcher[func()]{Group: group, Workers: 1, Size: 256, Handle: func(_ *batch.Worker, reports []func()) {
+		for _, report := range reports {
+			report()
+		}
+	}}
+}
+
+func (c *Client) warn(message string, attributes ...any) {
+	c.logs.Add(func() { cmp.Or(c.config.logger, slog.Default()).Warn(message, attributes...) })
 }
 
 func (c *Client) reportEndLater(h *Hold, err error) {
-	at := time.Now()
-	c.reports.Add(func() { c.reportEnd(h, at, err) })
+	at := clock.Now()
+	c.events.Add(func() { c.reportEnd(h, at, err) })
 }
 
-func (c *Client) reportLoss(g *grant, why error) {
-	c.named.forgetLater(g)
-	c.reports.Add(func() {
-		c.config.log().Warn("reentrant: lock lost", "name", g.name, "fence", g.receipt.fence, "reason", why)
-	})
-}
-
-// reportRenewal logs at most one failure a second, since an outage fails every hold's renewal.
-// The caller holds the watchdog's mutex, which guards c.renewalLogged.
-func (c *Client) reportRenewal(g *grant, err error) {
-	if err != nil && time.Since(c.renewalLogged) >= time.Second {
-		c.renewalLogged = time.Now()
-		left := time.Until(g.deadlineTime())
-		c.reports.Add(func() {
-			c.config.log().Warn("reentrant: renewal failed", "name", g.name, "left", left, "error", err)
-		})
-	}
+func (c *Client) reportRenewalLater(name string, err error) {
 	for _, hooks := range c.config.hooks {
 		if renewed := hooks.Renewed; renewed != nil {
-			c.reports.Add(func() { renewed(RenewEvent{Name: g.name, Err: err}) })
+			c.events.Add(func() { renewed(RenewEvent{Name: name, Err: err}) })
 		}
 	}
 }

@@ -2,106 +2,73 @@ package reentrant
 
 import (
 	"context"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/reentrant/reentrant/internal/clock"
 	"github.com/reentrant/reentrant/internal/listen"
+	"github.com/reentrant/reentrant/internal/protocol"
 )
 
+// How long the subscription outlasts the last waiter, and the last heartbeat.
 const (
-	channelPrefix = "reentrant:"
-	inboxLinger   = 30 * time.Second // how long the subscription outlasts the last waiter
-	earlyNotices  = 256
+	waiterLinger = 30 * time.Second
+	holderLinger = 4 * beatInterval
 )
 
-// A notice tells a waiter of its grant, or with a seq of 0, that it should ask now.
-type notice struct {
-	seq     int64 // of the request that the place was last renewed by
-	receipt receipt
-}
-
-// An inbox passes notices to a client's waiters, over one subscription for all of them. Nothing
-// depends on it: a waiter that hears nothing asks again within a second.
+// An inbox is a client's one subscription. It brings notices to waiters and alarms to holders. Without
+// it, both learn the same within a second by asking.
 type inbox struct {
 	client  *Client
 	rdb     redis.UniversalClient
-	address string        // ends in a dot, and begins the id of each of the client's acquisitions
-	heard   atomic.Uint64 // counts the events that a waiter may have missed by not yet being expected
-	working atomic.Bool   // the subscription is, as far as is known
+	working atomic.Bool // the subscription is, as far as is known
 	refused sync.Once
 
-	mu       sync.Mutex // guards the fields below
-	waiters  map[string]chan notice
-	early    []earlyNotice // a ring, indexed by heard
-	lastUsed time.Time
-	stop     context.CancelFunc // nil unless listening
+	mu         sync.Mutex // guards the fields below
+	waiters    int
+	lastWaiter clock.Instant
+	lastBeat   clock.Instant
+	stop       context.CancelFunc // nil unless it listens
 }
 
-// An earlyNotice overtook the reply that told its waiter to wait. One with no id is for everybody.
-type earlyNotice struct {
-	id string
-	notice
-}
-
-// expect returns the channel for id's notices. heard is in.heard from before id's first request.
-func (in *inbox) expect(id string, heard uint64) chan notice {
-	notices := make(chan notice, 1)
+// enter keeps the subscription open for a waiter until leave.
+func (in *inbox) enter() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.stop == nil && !in.client.crew.Stopped() {
-		in.listenLocked()
-	}
-	if in.waiters == nil {
-		in.waiters = map[string]chan notice{}
-	}
-	in.waiters[id] = notices
-
-	newest := in.heard.Load()
-	if newest-heard > earlyNotices {
-		deliver(notices, notice{})
-		return notices
-	}
-	for ; heard < newest; heard++ {
-		if e := in.early[heard%earlyNotices]; e.id == id || e.id == "" {
-			deliver(notices, e.notice)
-		}
-	}
-	return notices
+	in.waiters++
+	in.listenLocked()
 }
 
-func (in *inbox) forget(id string) {
+func (in *inbox) leave() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	delete(in.waiters, id)
-	if len(in.waiters) == 0 {
-		in.lastUsed = time.Now()
+	if in.waiters--; in.waiters == 0 {
+		in.lastWaiter = clock.Now()
 	}
 }
 
-// deliver replaces an unread notice. At worst that makes the waiter ask for what it was told.
-func deliver(notices chan notice, n notice) {
-	select {
-	case <-notices:
-	default:
-	}
-	notices <- n
+func (in *inbox) listenForAlarms() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.lastBeat = clock.Now()
+	in.listenLocked()
 }
 
 func (in *inbox) listenLocked() {
+	c := in.client
+	if in.stop != nil || c.group.Stopped() {
+		return
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	in.stop = stop
 	listener := listen.Listener{
-		Channel:    channelPrefix + strings.TrimSuffix(in.address, "."),
-		Subscribed: in.subscribed,
-		Message:    in.receive,
-		Failed:     in.failed,
-		Wanted:     in.wanted,
+		Channels:   []string{c.id.Channel(), protocol.AlarmChannel},
+		Subscribed: in.subscribed, Message: in.receive, Failed: in.failed, Wanted: in.wanted, Urgent: in.holding,
 	}
-	in.client.crew.Go(func() { listener.Run(ctx, in.rdb) })
+	c.group.Go(func() { listener.Run(ctx, in.rdb) })
 }
 
 // resubscribe leaves a former primary, on which go-redis would stay for about 10 s.
@@ -109,60 +76,48 @@ func (in *inbox) resubscribe() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.stop != nil {
-		in.stop()
+		in.closeLocked()
 		in.listenLocked()
 	}
 }
 
-func (in *inbox) receive(payload string) {
-	w := words(payload)
-	id := w.next()
-	var n notice
-	if w != "" {
-		n.seq = w.number()
-		n.receipt = w.receipt()
-	}
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if notices, ok := in.waiters[id]; ok {
-		deliver(notices, n)
+func (in *inbox) receive(channel, payload string) {
+	if c := in.client; channel == protocol.AlarmChannel {
+		c.table.check(c.config.prefix.ParseAlarm(payload))
 	} else {
-		in.rememberLocked(earlyNotice{id, n})
+		c.table.notify(protocol.ParseNotice(payload))
 	}
 }
 
-// subscribed makes up for the notices that were sent while there was no subscription.
+// subscribed makes up for what was sent while there was no subscription.
 func (in *inbox) subscribed() {
 	in.working.Store(true)
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	for _, notices := range in.waiters {
-		deliver(notices, notice{})
-	}
-	in.rememberLocked(earlyNotice{})
-}
-
-func (in *inbox) rememberLocked(e earlyNotice) {
-	if in.early == nil {
-		in.early = make([]earlyNotice, earlyNotices)
-	}
-	in.early[(in.heard.Add(1)-1)%earlyNotices] = e
+	in.client.transport.Reconnected()
+	in.client.table.notifyAll()
+	in.client.table.checkAll()
 }
 
 func (in *inbox) failed(err error) {
 	in.working.Store(false)
 	if redis.IsPermissionError(err) {
 		in.refused.Do(func() {
-			in.client.config.log().Warn("reentrant: may not subscribe, so a waiter can take up to a second to "+
-				"learn that the lock is its", "channel", channelPrefix+"*", "error", err)
+			in.client.warn("reentrant: may not subscribe, so news of a grant or a loss can take up to a second",
+				"channel", protocol.ChannelPrefix+"*", "error", err)
 		})
 	}
+}
+
+func (in *inbox) holding() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return clock.Now().Sub(in.lastBeat) < holderLinger
 }
 
 func (in *inbox) wanted() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if len(in.waiters) > 0 || time.Since(in.lastUsed) < inboxLinger {
+	now := clock.Now()
+	if in.waiters > 0 || now.Sub(in.lastWaiter) < waiterLinger || now.Sub(in.lastBeat) < holderLinger {
 		return true
 	}
 	in.closeLocked()
@@ -179,6 +134,6 @@ func (in *inbox) closeLocked() {
 	if in.stop != nil {
 		in.stop()
 	}
-	in.stop, in.waiters = nil, nil
+	in.stop = nil
 	in.working.Store(false)
 }

@@ -22,7 +22,7 @@ func TestNewRefusesWhatCannotWork(t *testing.T) {
 	r.says(refusal((*redis.Client)(nil)), "nil")
 	r.says(refusal(r.rdb, nil), "nil")
 	r.says(refusal(r.rdb, reentrant.WithLease(30)), "100ms to 24h")
-	r.says(refusal(r.rdb, reentrant.WithReplicas(-1)), "negative")
+	r.says(refusal(r.rdb, reentrant.WithReplicas(-1)), "replicas must be at least 0")
 	r.says(refusal(redistest.Closing(t, redis.NewRing(&redis.RingOptions{}))), "Ring")
 	r.says(refusal(struct{ *redis.Ring }{redistest.Closing(t, redis.NewRing(&redis.RingOptions{}))}), "Ring")
 	cluster := redistest.Closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{r.addr}}))

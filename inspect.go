@@ -1,10 +1,17 @@
 package reentrant
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
+
+	"github.com/reentrant/reentrant/internal/clock"
+	"github.com/reentrant/reentrant/internal/errs"
+	"github.com/reentrant/reentrant/internal/hold"
+	"github.com/reentrant/reentrant/internal/protocol"
+	"github.com/reentrant/reentrant/internal/transport"
 )
 
 // One script call lists or removes this many entries, in about a millisecond.
@@ -56,107 +63,122 @@ type Waiter struct {
 // Inspect returns a lock's holders and its line. It takes time in proportion to their number, and
 // the answer may be out of date on arrival: never use it to decide that work is safe.
 func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
-	state, err := c.inspect(ctx, name)
-	return state, lockError("inspect", name, err)
+	entries, foreign, err := c.inspect(ctx, name)
+	if foreign.Mode == ModeForeign {
+		return foreign, nil
+	}
+	return stateOf(entries), lockError("inspect", name, err)
 }
 
 // ForceUnlock removes a lock's holders, whoever they are, and lets the line move on. A free lock is
 // no error; another library's lock is left alone, with [ErrBusy].
 //
-// This client's own holds are lost at once. Other holders learn of it at their next renewal, up to a
-// third of a lease later, and until then they work beside the next holder. It is for operators who
-// know that a holder is stuck. Many holders go in several steps, so after an error some may be left.
+// Holders that can reach Redis have their ctx cancelled before the next one gets in, which takes about
+// 200 ms unless all are this client's. It is for operators who know that a holder is stuck. Many holders
+// go in several steps, so after an error some may be left.
 func (c *Client) ForceUnlock(ctx context.Context, name string) error {
-	state, err := c.inspect(ctx, name)
-	switch {
-	case err != nil, state.Mode == ModeFree:
-	case state.Mode == ModeForeign:
-		err = fmt.Errorf("%w: the key belongs to another library", ErrBusy)
-	default:
-		for _, g := range c.watchdog.grantsOf(name) {
-			if g.receipt.fence <= state.Fence {
-				g.lose(errForced)
-			}
-		}
-		err = c.force(ctx, name, state.Fence)
-	}
-	return lockError("force unlock", name, err)
+	return lockError("force unlock", name, c.forceUnlock(ctx, name))
 }
 
-// force removes the holders up to a fence.
-func (c *Client) force(ctx context.Context, name string, fence int64) error {
-	for began, size := time.Now(), int64(forcePage); ; size = nextPage(size, began) {
-		result := c.store.do(ctx, c.store.newOp(verbForce, c.key(name), numbers(' ', size, fence), "", time.Now()))
-		if result.err != nil || result.status != statusMore {
-			return result.err
+func (c *Client) forceUnlock(ctx context.Context, name string) error {
+	entries, foreign, err := c.inspect(ctx, name)
+	fence := stateOf(entries).Fence
+	if foreign.Mode == ModeForeign {
+		return fmt.Errorf("%w: the key belongs to another library", ErrBusy)
+	} else if fence == 0 {
+		return err
+	}
+
+	t, key := c.transport, c.config.prefix.LockKey(name)
+	if !c.loseOwn(name, entries, fence) {
+		if err := t.Do(ctx, t.NewCall(protocol.Revoke(key, fence), clock.Now())).Err; err != nil {
+			return err
+		}
+		select {
+		case <-time.After(protocol.QuietTime):
+		case <-ctx.Done():
+			return errs.OfContext(ctx)
 		}
 	}
+	for began, size := clock.Now(), int64(forcePage); ; size = nextPage(size, began) {
+		result := t.Do(ctx, t.NewCall(protocol.Force(key, size, fence), clock.Now()))
+		if result.Err != nil || result.Status != protocol.StatusMore {
+			return result.Err
+		}
+	}
+}
+
+// loseOwn ends this client's holds up to fence, and reports whether entries has no other holder.
+func (c *Client) loseOwn(name string, entries []protocol.Entry, fence int64) (all bool) {
+	own := map[int64]int{} // by fence
+	for g := range c.table.holdsOn(name) {
+		if r := g.state.Receipt(); r.Fence <= fence && g.state.Phase() != hold.Lost {
+			g.state.Lose(hold.ErrForced)
+			own[r.Fence]++
+		}
+	}
+	return !slices.ContainsFunc(entries, func(e protocol.Entry) bool {
+		own[e.Fence]--
+		return e.Fence != 0 && own[e.Fence] < 0
+	})
 }
 
 // nextPage lets pages grow once the network has proved too slow for small ones.
-func nextPage(size int64, began time.Time) int64 {
-	if time.Since(began) > callTimeout/4 {
+func nextPage(size int64, began clock.Instant) int64 {
+	if clock.Now().Sub(began) > transport.CallTimeout/4 {
 		return 2 * size
 	}
 	return size
 }
 
-func (c *Client) inspect(ctx context.Context, name string) (State, error) {
-	if err := c.checkUsable(name); err != nil {
-		return State{}, err
+// inspect returns a lock's entries, or its State if it is another library's.
+func (c *Client) inspect(ctx context.Context, name string) (entries []protocol.Entry, foreign State, _ error) {
+	if err := cmp.Or(c.checkUsable(name), errs.OfContext(ctx)); err != nil {
+		return nil, State{}, err
 	}
-	if err := contextError(ctx); err != nil {
-		return State{}, err
-	}
-	var entries strings.Builder
-	for began, size, bookmark := time.Now(), int64(inspectPage), ""; ; size = nextPage(size, began) {
-		o := c.store.newOp(verbInspect, c.key(name), numbers(' ', size)+" "+bookmark, "", began)
-		o.general = bookmark != ""
-		switch page := c.store.do(ctx, o); {
-		case page.err != nil:
-			return State{}, page.err
-		case page.status == statusForeign:
-			return State{Mode: ModeForeign, TTL: page.ttl}, nil
-		case page.status == statusGone:
-			bookmark, size = "", 2*size // or a lock that keeps changing might never be read
-			entries.Reset()
+	t, key := c.transport, c.config.prefix.LockKey(name)
+	for began, size, bookmark := clock.Now(), int64(inspectPage), ""; ; size = nextPage(size, began) {
+		switch page := t.Do(ctx, t.NewCall(protocol.Inspect(key, size, bookmark), began)); {
+		case page.Err != nil:
+			return nil, State{}, page.Err
+		case page.Status == protocol.StatusForeign:
+			return nil, State{Mode: ModeForeign, TTL: page.Time}, nil
+		case page.Status == protocol.StatusGone:
+			entries, bookmark, size = nil, "", 2*size // or a lock that keeps changing might never be read
 		default:
-			bookmark = page.entries.next()
-			if entries.WriteString(string(page.entries)); bookmark == "" {
-				return parseState(words(entries.String())), nil
+			var err error
+			if entries, bookmark, err = protocol.ParsePage(page.Page, entries); bookmark == "" {
+				return entries, State{}, err
 			}
 		}
 	}
 }
 
-// parseState reads the entries that lua/inspect.lua lists.
-func parseState(w words) State {
-	var s State
-	for w != "" {
-		fence, count, ttl := w.number(), int(w.number()), w.millis()
-		mode, limit := modeOf(int(w.number()))
-		owner := ownerOfField(string(w.take(w.number())))
-
-		if fence == 0 {
-			s.Waiters = append(s.Waiters, Waiter{owner, mode, limit})
+func stateOf(entries []protocol.Entry) (s State) {
+	for _, e := range entries {
+		mode, limit := modeOf(e.Limit)
+		if e.Fence == 0 {
+			s.Waiters = append(s.Waiters, Waiter{Owner(e.Owner), mode, limit})
 			continue
 		}
-		s.Mode, s.Limit, s.Fence, s.TTL = mode, limit, max(s.Fence, fence), max(s.TTL, ttl)
-		if last := len(s.Holders) - 1; last >= 0 && s.Holders[last].Fence == fence {
-			s.Holders[last].Count += count // the same owner, from another place
-			s.Holders[last].TTL = max(s.Holders[last].TTL, ttl)
-		} else if count > 0 {
-			s.Holders = append(s.Holders, Holder{owner, count, fence, ttl})
+		s.Mode, s.Limit, s.Fence, s.TTL = mode, limit, max(s.Fence, e.Fence), max(s.TTL, e.TTL)
+		if last := len(s.Holders) - 1; last >= 0 && s.Holders[last].Fence == e.Fence {
+			s.Holders[last].Count += e.Count // the same owner, from another place
+			s.Holders[last].TTL = max(s.Holders[last].TTL, e.TTL)
+		} else if e.Count > 0 {
+			s.Holders = append(s.Holders, Holder{Owner(e.Owner), e.Count, e.Fence, e.TTL})
 		}
 	}
+	// Holds that were put back are stored in the order of their return.
+	slices.SortStableFunc(s.Holders, func(a, b Holder) int { return cmp.Compare(a.Fence, b.Fence) })
 	return s
 }
 
 func modeOf(limit int) (_ Mode, shown int) {
 	switch limit {
-	case exclusive:
+	case protocol.Exclusive:
 		return ModeExclusive, 0
-	case unlimited:
+	case protocol.Shared:
 		return ModeShared, 0
 	}
 	return ModeLimited, limit

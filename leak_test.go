@@ -50,5 +50,5 @@ func TestAMillionNamesLeaveNothing(t *testing.T) {
 	if grown := liveHeap() - heap; grown > 2<<20 {
 		t.Errorf("the heap grew by %d bytes", grown)
 	}
-	equal(r, "keys", r.rdb.DBSize(t.Context()).Val(), 1)
+	equal(r, "keys", r.lockKeys(), 0)
 }

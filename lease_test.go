@@ -135,7 +135,7 @@ func TestAGrantThatArrivesAfterItsLeaseIsNotUsed(t *testing.T) {
 
 func TestOneFailedRenewalLosesNothing(t *testing.T) {
 	faults := map[string]func(*faultproxy.Proxy){
-		"lost reply":       func(p *faultproxy.Proxy) { p.LoseReply("keep") },
+		"lost reply":       func(p *faultproxy.Proxy) { p.LoseReply("renew") },
 		"dead connections": (*faultproxy.Proxy).Deafen,
 	}
 	t.Parallel()
@@ -262,12 +262,11 @@ func TestFencesRise(t *testing.T) {
 	})
 }
 
-func TestARestartWithoutDataIsALoss(t *testing.T) {
+func TestWithoutRecoveryARestartIsALoss(t *testing.T) {
 	r := realRig(t)
-	c := r.client()
-	lockCtx, old := r.lock(r.ctx, c, "a", reentrant.Lease(shortLease))
+	lockCtx, old := r.lock(r.ctx, r.client(reentrant.WithRecovery(0)), "a", reentrant.Lease(shortLease))
 	r.ok(r.server.Restart())
-	_, fresh := r.lock(r.ctx, r.client(), "a")
+	_, fresh := r.lock(r.ctx, r.client(reentrant.WithRecovery(0)), "a")
 	r.ends(lockCtx, reentrant.ErrLost)
 	equal(r, "the fence rose", fresh.Fence() > old.Fence(), true)
 }

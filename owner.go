@@ -20,40 +20,37 @@ var ownerPrefix = sync.OnceValue(func() string {
 })
 
 // NewOwner returns a token that nobody else has: <host>_<process>-<goroutine>_<uuid>.
-func NewOwner() Owner { return ownerFor(goid.Get(), newUUID()) }
+func NewOwner() Owner { return Owner(appendOwner(nil, goid.Get(), newUUID())) }
 
-func ownerFor(goroutine int64, id uuid.UUID) Owner {
-	token := append(make([]byte, 0, 128), ownerPrefix()...)
-	token = append(strconv.AppendInt(token, goroutine, 10), '_')
-	return Owner(append(token, id.String()...))
+func appendOwner(text []byte, goroutine int64, id uuid.UUID) []byte {
+	text = strconv.AppendInt(append(text, ownerPrefix()...), goroutine, 10)
+	return append(append(text, '_'), id.String()...)
 }
 
-// newUUID is uuid.New without its allocation. The bits come from the system, since a generator or a
-// counter would repeat in two copies of one VM snapshot, and they would be one holder.
-func newUUID() (id uuid.UUID) {
-	_, _ = rand.Read(id[:])                         // never fails
-	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80 // version 4
-	return id
-}
+// newUUID reads the system's source each time. uuid.New may have been given a seeded or a buffered
+// one, which would repeat in two copies of one VM snapshot, and they would be one holder.
+func newUUID() uuid.UUID { return uuid.Must(uuid.NewRandomFromReader(rand.Reader)) }
 
 // WithOwner names the owner of the locks taken with the returned ctx, such as a request id.
 //
 // Whoever presents the same owner is the same holder, in any goroutine or process. Such callers do
-// not exclude each other, and each may release the others' levels with [Client.Unlock]. Holds that
-// ctx carries under another owner are strangers to the returned ctx.
+// not exclude each other, and each may release the others' levels with [Client.Unlock]. Only calls of
+// [Client.Do] and [Client.DoAll] that share the returned ctx take turns. Holds that ctx carries under
+// another owner are strangers to the returned ctx.
 func WithOwner(ctx context.Context, o Owner) context.Context {
-	s := &scope{owner: o, outer: scopeOf(ctx)}
-	s.named = s
-	return context.WithValue(ctx, scopeKey{}, s)
+	return context.WithValue(ctx, scopeKey{}, &scope{named: &o, outer: scopeOf(ctx)})
 }
 
 // OwnerFrom returns the owner that ctx names, or else that of its innermost hold.
 func OwnerFrom(ctx context.Context) (Owner, bool) {
-	s := scopeOf(ctx)
-	if s == nil {
+	switch s := scopeOf(ctx); {
+	case s == nil:
 		return "", false
+	case s.hold != nil:
+		return s.hold.Owner(), true
+	default:
+		return *s.named, true
 	}
-	return s.owner, true
 }
 
 // Detach returns a ctx with ctx's other values but no owner, holds or cancellation. Use it for work
@@ -67,9 +64,8 @@ type scopeKey struct{}
 // A scope is one link in the chain of owners and holds that a ctx carries, innermost first. It
 // never changes once a ctx has it.
 type scope struct {
-	owner Owner
 	hold  *Hold  // nil for WithOwner
-	named *scope // the innermost WithOwner
+	named *Owner // of the innermost WithOwner; each call of that makes its own
 	outer *scope
 }
 
@@ -78,24 +74,24 @@ func scopeOf(ctx context.Context) *scope {
 	return s
 }
 
-// namedOwner returns the owner given by WithOwner, if there is one.
-func (s *scope) namedOwner() (Owner, bool, error) {
+// namedOwner returns the owner given by WithOwner, or nil.
+func (s *scope) namedOwner() (*Owner, error) {
 	if s == nil || s.named == nil {
-		return "", false, nil
+		return nil, nil //nolint:nilnil // as documented
 	}
-	return s.named.owner, true, checkLength("owner", string(s.named.owner), maxOwnerBytes)
+	return s.named, checkLength("owner", string(*s.named), maxOwnerBytes)
 }
 
 // holdsOn yields, for each hold on name that s carries, the innermost level.
 func (s *scope) holdsOn(c *Client, name string, yield func(*Hold) bool) {
-	var renamed *scope
+	var renamed *Owner // by a WithOwner that came after the hold
 	for ; s != nil; s = s.outer {
 		switch h := s.hold; {
 		case h == nil:
 			if renamed == nil {
-				renamed = s
+				renamed = s.named
 			}
-		case h.grant.name == name && h.grant.client == c && (renamed == nil || renamed.owner == s.owner):
+		case h.grant.name == name && h.grant.client == c && (renamed == nil || string(*renamed) == h.grant.state.Owner):
 			if !yield(h) {
 				return
 			}
@@ -112,12 +108,12 @@ func (s *scope) innermost(c *Client, name string) (found *Hold) {
 	return found
 }
 
-// standing returns the innermost level on name that has not been released, and why it no longer
+// liveLevel returns the innermost level on name that has not been released, and why it no longer
 // holds the lock if it does not. The error is ErrNotHeld if there is no such level.
-func (s *scope) standing(c *Client, name string) (found *Hold, err error) {
+func (s *scope) liveLevel(c *Client, name string) (found *Hold, err error) {
 	err = ErrNotHeld
 	s.holdsOn(c, name, func(h *Hold) bool {
-		found, err = h.standing()
+		found, err = h.liveLevel()
 		return found == nil
 	})
 	return found, err

@@ -12,44 +12,61 @@
 // A watchdog renews each hold until it is released. Waiters are served first come, first served,
 // across processes. Where the server has replicas, a grant counts once they have confirmed it.
 //
-// No lock on Redis can stop a holder that is paused past its lease and then acts on what it knew
-// before, or survive a server that loses its data. Where that matters, have the storage check
-// [Hold.Fence]. docs/guarantees.md shows how, and lists every promise with its limits.
+// No single fault of Redis or the network makes two holders: not a restart, an eviction, a failover or a
+// partition. But no lock can stop a holder that is paused past its lease and then acts on what it knew
+// before. Where that matters, have the storage check [Hold.Fence]. docs/guarantees.md shows how, and
+// lists every promise with its limits.
 package reentrant
 
 import (
 	"context"
+	"embed"
 	"errors"
 	"fmt"
-	"reflect"
+	"io/fs"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/reentrant/reentrant/internal/batch"
+	"github.com/reentrant/reentrant/internal/errs"
+	"github.com/reentrant/reentrant/internal/protocol"
+	"github.com/reentrant/reentrant/internal/transport"
 )
 
 // closeWait bounds how long Close waits for the client's goroutines.
 const closeWait = time.Second
 
-var errNilFunc = errors.New("fn is nil")
+var errNilFunc = errs.Invalid("fn is nil")
+
+//go:embed lua/*.lua
+var luaFiles embed.FS
+
+// scripts has them without and with WithRedissonWakeups.
+var scripts = map[bool]func() *protocol.Scripts{false: buildScripts(false), true: buildScripts(true)}
+
+func buildScripts(wakeRedisson bool) func() *protocol.Scripts {
+	return sync.OnceValue(func() *protocol.Scripts {
+		folder, _ := fs.Sub(luaFiles, "lua") // fails only for a malformed path
+		return protocol.NewScripts(folder, wakeRedisson)
+	})
+}
 
 // A Client takes locks. It is safe for concurrent use, and a program needs only one: the more
 // callers share it, the more of their requests share a round trip.
 type Client struct {
 	config          *config
+	id              protocol.ClientID
 	defaults        lockOptions
-	usualParameters string // for a first request with the defaults
-	epoch           time.Time
+	usualParameters string // of a first request with the defaults
 
-	crew     *batch.Crew
-	store    *store
-	watchdog watchdog
-	inbox    inbox
-	named    namedGrants
-
-	reports       batch.Lane[func()]
-	renewalLogged time.Time
+	group        *batch.Group
+	transport    *transport.Transport
+	table        table
+	inbox        inbox
+	logs, events batch.Batcher[func()]
 }
 
 // New returns a Client on a standalone, Sentinel or Cluster client. It does no I/O.
@@ -62,20 +79,20 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Client, error) {
 }
 
 func newClient(rdb redis.UniversalClient, opts []Option) (*Client, error) {
-	if v := reflect.ValueOf(rdb); rdb == nil || (v.Kind() == reflect.Pointer && v.IsNil()) {
-		return nil, errors.New("the Redis client is nil")
-	}
 	config, err := newConfig(opts)
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{config: config, epoch: time.Now(), crew: batch.NewCrew()}
-	c.defaults = lockOptions{terms: terms{lease: config.lease}, maxWait: forever}
-	c.usualParameters = c.defaults.acquireParameters(1, true)
-	c.watchdog = watchdog{client: c}
-	c.inbox = inbox{client: c, rdb: rdb, address: shortID("", newUUID()) + "."}
-	c.reports = batch.Lane[func()]{Crew: c.crew, Workers: 1, Size: batchWeight, Handle: runReports}
-	c.store, err = newStore(rdb, c)
+	c := &Client{config: config, id: protocol.NewClientID(newUUID()), group: batch.NewGroup()}
+	c.defaults = lockOptions{Terms: protocol.Terms{Lease: config.lease}, maxWait: forever}
+	c.usualParameters = c.defaults.Parameters(1, true)
+	c.table.init(c)
+	c.inbox = inbox{client: c, rdb: rdb}
+	c.logs, c.events = newReportQueue(c.group), newReportQueue(c.group)
+	c.transport, err = transport.New(rdb, transport.Config{
+		Prefix: config.prefix, Scripts: scripts[config.wakeRedisson](), Replicas: config.replicas, Recovery: config.recovery,
+		Group: c.group, Replaced: c.inbox.resubscribe, Doubt: c.table.checkAll, Warn: c.warn,
+	})
 	return c, err
 }
 
@@ -84,24 +101,33 @@ func newClient(rdb redis.UniversalClient, opts []Option) (*Client, error) {
 //
 // The result is fn's error, joined with [ErrLost] if the lock was lost, even where fn returned nil,
 // and with the error of a release that failed. So an error from Do does not mean that fn did nothing.
-func (c *Client) Do(ctx context.Context, name string, fn func(context.Context) error, opts ...LockOption) (err error) {
-	if fn == nil {
-		return lockError("lock", name, errNilFunc)
+func (c *Client) Do(ctx context.Context, name string, fn func(context.Context) error, opts ...LockOption) error {
+	return c.do(ctx, []string{name}, fn, opts)
+}
+
+// DoAll runs fn while it holds all of the names, or does not run it at all. fn's ctx carries every
+// hold, and ends if any is lost. The options apply to each name, and [MaxWait] to the whole call.
+// The result is as for [Client.Do].
+//
+// It drops duplicates, re-enters the names that ctx holds, and waits for the rest in byte order, so
+// callers that hold nothing else cannot deadlock. Names that are free are taken in one round trip.
+func (c *Client) DoAll(ctx context.Context, names []string, fn func(context.Context) error, opts ...LockOption) error {
+	if len(names) == 0 || len(names) > maxNames {
+		return lockError("lock", "", errs.Invalid("DoAll takes 1 to %d names, got %d", maxNames, len(names)))
 	}
-	lockCtx, h, err := c.lock(ctx, name, opts, byDo)
+	return c.do(ctx, slices.Compact(slices.Sorted(slices.Values(names))), fn, opts)
+}
+
+func (c *Client) do(ctx context.Context, names []string, fn func(context.Context) error, opts []LockOption) (err error) {
+	if fn == nil {
+		return lockError("lock", names[0], errNilFunc)
+	}
+	holds, err := c.acquire(ctx, names, opts, byDo, make([]*Hold, 0, 1))
 	if err != nil {
 		return err
 	}
-	defer func() { err = joinRelease(err, h.Unlock()) }()
-	return fn(lockCtx)
-}
-
-// joinRelease leaves fn's error as it is if the release went well, or if fn made it itself.
-func joinRelease(err, releaseErr error) error {
-	if releaseErr == nil || errors.Is(releaseErr, ErrNotHeld) {
-		return err
-	}
-	return errors.Join(err, releaseErr)
+	defer func() { err = releaseAll(holds, false, err) }()
+	return fn(&holds[len(holds)-1].context)
 }
 
 // Lock waits for the lock until ctx ends or [MaxWait] passes, or re-enters the hold that ctx
@@ -120,24 +146,11 @@ func (c *Client) TryLock(ctx context.Context, name string, opts ...LockOption) (
 }
 
 func (c *Client) lock(ctx context.Context, name string, opts []LockOption, by entryPoint) (context.Context, *Hold, error) {
-	r, err := c.newRequest(ctx, opts, by)
+	holds, err := c.acquire(ctx, []string{name}, opts, by, make([]*Hold, 0, 1))
 	if err != nil {
-		return ctx, nil, lockError("lock", name, err)
+		return ctx, nil, err
 	}
-	h, err := r.acquire(ctx, name)
-	if err != nil {
-		r.reportAcquisition(ctx, name, nil, err)
-		return ctx, nil, lockError("lock", name, err)
-	}
-	delivered := false
-	defer func() {
-		if !delivered { // a hook panicked, so nobody would ever release it
-			undo(h)
-		}
-	}()
-	r.deliver(ctx, h)
-	delivered = true
-	return &h.context, h, nil
+	return &holds[0].context, holds[0], nil
 }
 
 // Unlock releases the level of name that ctx carries, as [Hold.Unlock] does. If ctx carries none but
@@ -148,19 +161,19 @@ func (c *Client) Unlock(ctx context.Context, name string) error {
 	if h := s.innermost(c, name); h != nil {
 		return h.Unlock()
 	}
-	owner, named, err := s.namedOwner()
+	owner, err := s.namedOwner()
 	if err = errors.Join(checkName(name), err); err != nil {
 		return lockError("unlock", name, err)
 	}
-	if !named {
+	if owner == nil {
 		return lockError("unlock", name, ErrNotHeld)
 	}
-	return c.unlockByOwner(ctx, name, owner)
+	return c.unlockByOwner(ctx, name, string(*owner))
 }
 
 // Held returns the live hold on name that ctx carries. It does no I/O.
 func (c *Client) Held(ctx context.Context, name string) (*Hold, bool) {
-	h, err := scopeOf(ctx).standing(c, name)
+	h, err := scopeOf(ctx).liveLevel(c, name)
 	if err != nil {
 		return nil, false
 	}
@@ -170,7 +183,7 @@ func (c *Client) Held(ctx context.Context, name string) (*Hold, bool) {
 // Fence returns the fencing token of the live hold on name that ctx carries, or else [ErrLost],
 // [ErrNotHeld] or [ErrClosed]. It does no I/O.
 func (c *Client) Fence(ctx context.Context, name string) (int64, error) {
-	h, err := scopeOf(ctx).standing(c, name)
+	h, err := scopeOf(ctx).liveLevel(c, name)
 	if err != nil {
 		return 0, lockError("fence", name, err)
 	}
@@ -182,29 +195,18 @@ func (c *Client) Fence(ctx context.Context, name string) (int64, error) {
 // or the end of its lease. Close returns within a second, may be called again or from inside fn, and
 // leaves the Redis client open.
 func (c *Client) Close() error {
-	c.crew.Stop()
-	for _, g := range c.watchdog.stop() {
-		if renewal := g.close(); renewal != nil {
-			c.store.start(renewal)
-		}
-	}
+	c.group.Stop()
+	c.table.close()
 	c.inbox.close()
-	c.crew.Wait(closeWait)
+	c.group.Wait(closeWait)
 	return nil
 }
 
 func checkName(name string) error { return checkLength("name", name, maxNameBytes) }
 
 func (c *Client) checkUsable(name string) error {
-	if c.crew.Stopped() {
+	if c.group.Stopped() {
 		return ErrClosed
 	}
 	return checkName(name)
-}
-
-func (c *Client) key(name string) string { return escapeKey(c.config.prefix + name) }
-
-// onTick rounds t down to a multiple of tick, so that work due at about the same time is done together.
-func (c *Client) onTick(t time.Time, tick time.Duration) time.Time {
-	return c.epoch.Add(t.Sub(c.epoch).Truncate(tick))
 }

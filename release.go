@@ -2,9 +2,19 @@ package reentrant
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
+
+	"github.com/reentrant/reentrant/internal/clock"
+	"github.com/reentrant/reentrant/internal/hold"
+	"github.com/reentrant/reentrant/internal/protocol"
+	"github.com/reentrant/reentrant/internal/transport"
 )
+
+// undoWait is how long a caller that already has its result waits for the clean-up, which then goes
+// on without it.
+const undoWait = 25 * time.Millisecond
 
 // Unlock releases this level and cancels its contexts. The lock is free once its last level has
 // gone, in any order.
@@ -16,148 +26,132 @@ func (h *Hold) Unlock() error {
 	if h == nil {
 		return lockError("unlock", "", ErrNotHeld)
 	}
-	r := h.beginRelease(verbRelease)
-	if r.op != nil {
-		h.grant.client.store.start(r.op)
+	r := h.beginRelease(false)
+	if r.call != nil {
+		h.grant.client.transport.Start(r.call)
 	}
 	return r.finish()
 }
 
-// A release is an Unlock that has done its part in this process, and may have an op to send.
-type release struct {
-	hold    *Hold
-	op      *op
-	began   time.Time // set if there is an op
-	verdict error     // known without Redis
-	wasTop  bool
-	last    bool
-	tell    bool // hooks have not yet been told that the level ended
-}
-
-// beginRelease takes the level off its grant. last says how the grant goes if that leaves none.
-func (h *Hold) beginRelease(last verb) release {
-	g := h.grant
-	r := h.takeOff(last)
-	if r.last {
-		g.client.watchdog.remove(g)
-		g.client.named.remove(g)
-	}
-	return r
-}
-
-func (h *Hold) takeOff(last verb) release {
-	g := h.grant
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if h.unlocked {
-		return release{hold: h, verdict: ErrNotHeld}
-	}
-	g.checkLocked()
-	h.unlocked = true
-	r := release{hold: h, wasTop: g.top == h, tell: h.endLocked(errReleased)}
-	if !h.stacked {
-		r.verdict = errDropped
-		return r
-	}
-	g.removeLocked(h)
-	r.last = g.depth == 0
-	switch {
-	case g.state == lost:
-		r.verdict, h.cause = g.loss, ErrLost
-	case r.last:
-		g.state = released
-	case !g.local():
-		r.began, r.op = time.Now(), g.countOpLocked()
-	}
-	if r.last {
-		r.began = time.Now()
-		r.op = g.freeOp(last, r.began) // a lost lock may still be in Redis, with others waiting
-		if last == verbRelease && !g.thin {
-			r.op.parameters, r.op.general = "full", true
-		}
-	}
-	return r
-}
-
-// freeOp returns a release or a cancel. It is tried for as long as the lock might outlast it, up to
-// a minute, even when its caller has stopped waiting.
-func (g *grant) freeOp(v verb, now time.Time) *op {
-	subject := g.id
-	if v == verbRelease {
-		subject = g.receipt.text
-	}
-	o := g.client.store.newOp(v, g.key, subject, "", now)
-	o.retryUntil = o.retryUntil.Add(min(max(g.receipt.lease, g.client.config.lease), time.Minute))
-	return o
-}
-
-// finish waits for the release's op, which has been started.
-func (r release) finish() error {
-	h := r.hold
-	err := r.verdict
-	switch {
-	case r.op == nil:
-	case err != nil:
-		h.grant.client.store.await(context.Background(), r.op, r.began.Add(undoWait), nil)
-	default:
-		err = r.await(r.began.Add(callTimeout))
-	}
-	if r.tell {
-		h.grant.client.reportEnd(h, time.Now(), err)
-	}
-	return lockError("unlock", h.grant.name, err)
-}
-
-func (r release) await(limit time.Time) error {
-	g := r.hold.grant
-	result := g.client.store.await(context.Background(), r.op, limit, nil)
-	if result.err != nil {
-		return result.err
-	}
-	if !r.last {
-		return r.recounted(result)
-	}
-	// After an attempt of unknown outcome, the likely reason for "gone" is that attempt.
-	if result.status == statusGone && !result.unsure {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.state, g.loss = lost, errRemoved
-		g.client.reportLoss(g, errRemoved)
-		return errRemoved
-	}
-	return nil
-}
-
-// recounted takes in Redis's answer to the release of an inner level.
-func (r release) recounted(result outcome) error {
-	g := r.hold.grant
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	var spare int64
-	if r.wasTop {
-		spare = 1 // a release by the owner elsewhere takes the newest level, which was this one
-	}
-	if g.keptLocked(result.reply, spare) > 0 {
-		return errDropped
-	}
-	if result.status == statusGone && g.state == lost && !result.unsure {
-		return g.loss
-	}
-	return nil
-}
-
-// beginReleases begins to release holds of one client, innermost first, and starts their ops together.
-func beginReleases(holds []*Hold, last func(*Hold) verb) []release {
-	releases := make([]release, 0, len(holds))
-	ops := make([]*op, 0, len(holds))
+// releaseAll releases the holds of one acquisition in one round trip, and joins their errors to err.
+func releaseAll(holds []*Hold, undoing bool, err error) error {
+	var one [1]release
+	var oneCall [1]*transport.Call
+	releases, calls := one[:0], oneCall[:0]
 	for _, h := range slices.Backward(holds) {
-		r := h.beginRelease(last(h))
-		if releases = append(releases, r); r.op != nil {
-			ops = append(ops, r.op)
+		r := h.beginRelease(undoing)
+		if releases = append(releases, r); r.call != nil {
+			calls = append(calls, r.call)
 		}
 	}
-	if len(ops) > 0 {
-		holds[0].grant.client.store.start(ops...)
+	if len(calls) > 0 {
+		holds[0].grant.client.transport.Start(calls...)
 	}
-	return releases
+	for i := range releases {
+		// ErrNotHeld means that fn released the level itself.
+		if releaseErr := releases[i].finish(); releaseErr != nil && !errors.Is(releaseErr, ErrNotHeld) {
+			err = errors.Join(err, releaseErr)
+		}
+	}
+	return err
+}
+
+// undo takes back levels that the caller never got.
+func undo(holds []*Hold) { _ = releaseAll(holds, true, nil) }
+
+// A release is an Unlock that has done its part in this process.
+type release struct {
+	hold.Exit
+	hold   *Hold
+	call   *transport.Call // nil if Redis need not be told
+	limit  clock.Instant   // for the call's answer
+	report bool            // hooks have yet to hear that the level ended
+}
+
+func (h *Hold) beginRelease(undoing bool) release {
+	g, now := h.grant, clock.Now()
+	g.mu.Lock()
+	r := release{Exit: g.state.Unlock(now, &h.level), hold: h, limit: now.Add(transport.CallTimeout)}
+	r.report = r.EndedNow && h.announced != 0
+	switch {
+	case r.Tell == hold.TellCount:
+		r.call = g.newCallLocked(protocol.VerbCount, now)
+	case r.Tell == hold.TellRelease && undoing && h.level.Parent == nil:
+		r.call = g.cancelCall()
+	case r.Tell == hold.TellRelease:
+		r.call = g.newCallLocked(protocol.VerbRelease, now)
+	}
+	g.mu.Unlock()
+
+	if r.Tell == hold.TellRelease {
+		g.client.table.remove(g)
+	}
+	if undoing || r.Err != nil {
+		r.limit = now.Add(undoWait)
+	}
+	return r
+}
+
+// finish waits for the release's call, which has been started.
+func (r *release) finish() error {
+	h, g, err := r.hold, r.hold.grant, r.Err
+	if r.call != nil {
+		result := r.call.Await(context.Background(), r.limit, nil)
+		var again bool
+		g.mu.Lock()
+		if again, err = g.state.Unlocked(r.Exit, &result); again {
+			defer g.LateReply()
+		}
+		g.mu.Unlock()
+	}
+	if h.level.Parent == nil && !errors.Is(r.Err, ErrNotHeld) {
+		g.client.table.passTurn(g)
+	}
+	if r.report {
+		g.client.reportEnd(h, clock.Now(), err)
+	}
+	return lockError("unlock", g.name, err)
+}
+
+// unlockByOwner releases the newest level of an owner that has no Hold in hand.
+func (c *Client) unlockByOwner(ctx context.Context, name, owner string) error {
+	for h := c.newestOf(name, owner, false); h != nil; h = c.newestOf(name, owner, false) {
+		// ErrNotHeld means that another caller released that level first.
+		if err := h.Unlock(); !errors.Is(err, ErrNotHeld) {
+			return err
+		}
+	}
+
+	// Naming the level before dropping it is what makes the drop safe to run twice.
+	ctx, began, t := context.WithoutCancel(ctx), clock.Now(), c.transport
+	for key := c.config.prefix.LockKey(name); ; {
+		newest := t.Do(ctx, t.NewCall(protocol.Newest(key, owner), began))
+		if newest.Err != nil {
+			return lockError("unlock", name, newest.Err)
+		}
+		gone := newest.Status == protocol.StatusGone
+		if h := c.newestOf(name, owner, true); h != nil && (gone || newest.Receipt == h.grant.state.Receipt()) {
+			return h.Unlock()
+		}
+		if gone {
+			return lockError("unlock", name, ErrNotHeld)
+		}
+		dropped := t.Do(ctx, t.NewCall(protocol.Drop(key, newest.Reply), began))
+		if dropped.Err != nil || dropped.Status == protocol.StatusOK || dropped.MayHaveRun {
+			return lockError("unlock", name, dropped.Err)
+		}
+	}
+}
+
+// newestOf returns a named owner's newest level among this client's holds that are lost, or that are
+// not. It passes over a level that Do will release.
+func (c *Client) newestOf(name, owner string, lost bool) *Hold {
+	for g := range c.table.holdsOn(name) {
+		if g.named && g.state.Owner == owner && (g.state.Phase() == hold.Lost) == lost {
+			if level := g.state.Newest(func(h *Hold) bool { return h.by != byDo }); level != nil {
+				return level.Value
+			}
+		}
+	}
+	return nil
 }

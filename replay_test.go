@@ -27,8 +27,8 @@ func TestLostRepliesCountOnce(t *testing.T) {
 		var outerCtx context.Context
 		var outer, inner *reentrant.Hold
 		losing("acquire", 1, func() { outerCtx, outer = r.lock(ctx, c, "a") })
-		losing("keep", 2, func() { _, inner = r.lock(outerCtx, c, "a") })
-		losing("keep", 1, func() { r.ok(inner.Unlock()) })
+		losing("count", 2, func() { _, inner = r.lock(outerCtx, c, "a") })
+		losing("count", 1, func() { r.ok(inner.Unlock()) })
 		losing("acquire", 2, func() { _, inner = r.lock(ctx, c, "a") })
 		losing("release", 1, func() { r.ok(inner.Unlock()) })
 		losing("release", 0, func() { r.ok(outer.Unlock()) })
@@ -82,7 +82,7 @@ func TestACancelledAcquisitionIsUndone(t *testing.T) {
 		r.awaitGone("a")
 
 		lockCtx, h := r.lock(r.ctx, c, "a")
-		interrupt(lockCtx, proxy.HoldReply("keep").Sprung)
+		interrupt(lockCtx, proxy.HoldReply("count").Sprung)
 		redistest.Eventually(r, "the re-entry is undone", func() bool { return r.count("a", h.Owner()) == 1 })
 		r.ok(h.Unlock())
 	})
@@ -122,7 +122,7 @@ func TestScriptFlushUnderLoad(t *testing.T) {
 			})
 		}
 		r.ok(workers.Wait())
-		equal(r, "keys", r.rdb.DBSize(r.ctx).Val(), 1)
+		equal(r, "keys", r.lockKeys(), 0)
 	})
 }
 

@@ -68,7 +68,7 @@ func TestAPrimaryThatDiesEarlyGrantedNothing(t *testing.T) {
 	c := r.client()
 	_, first := r.lock(r.ctx, c, "hand-off")
 	waiter := r.queue(reentrant.WithOwner(r.ctx, "waiter"), c, c, "hand-off", reentrant.MaxWait(5*time.Second))
-	r.awaitSubscriber()
+	r.awaitListening(c)
 
 	link.BlackHole()
 	r.ok(first.Unlock())

@@ -83,10 +83,10 @@ func TestWithoutChannelRightsOrInfo(t *testing.T) {
 	var log logBook
 	r.tour(r.user("resetchannels", "-info"), log.option())
 	redistest.Eventually(r, "both clients have logged", func() bool {
-		return log.count("may not subscribe") >= 2 && log.count("does not show replicas") >= 2
+		return log.count("may not subscribe") >= 2 && log.count("does not show the server's identity") >= 2
 	})
 	equal(r, "lines about channels", log.count("may not subscribe"), 2)
-	equal(r, "lines about INFO", log.count("does not show replicas"), 2)
+	equal(r, "lines about INFO", log.count("does not show the server's identity"), 2)
 }
 
 func TestAScriptThatFailsHalfWayLeavesNoKeyWithoutATTL(t *testing.T) {
@@ -112,15 +112,12 @@ func TestSentinelFailoverKeepsHoldersAndWaiters(t *testing.T) {
 	r := newRig(t, group.Servers[0].Addr, group.Servers[0])
 	r.tour(func() redis.UniversalClient { return group.Client(t) })
 
-	redistest.Eventually(r, "the tour's subscriptions have gone", func() bool {
-		return len(r.rdb.PubSubChannels(r.ctx, "reentrant:*").Val()) == 0
-	})
-
 	hook, renewed := renewals()
 	c := clientOn(t, group.Client(t), hook)
 	lockCtx, h := r.lock(r.ctx, c, "a", reentrant.Lease(24*time.Second))
-	waiter := r.queue(r.ctx, clientOn(t, group.Client(t)), c, "a")
-	r.awaitSubscriber()
+	waiting := clientOn(t, group.Client(t))
+	waiter := r.queue(r.ctx, waiting, c, "a")
+	r.awaitListening(waiting)
 	group.Servers[0].Kill()
 	r.awaitRenewals(renewed, 1)
 	r.ok(context.Cause(lockCtx))

@@ -6,161 +6,136 @@ import (
 	"errors"
 	"math/rand/v2"
 	"time"
+
+	"github.com/reentrant/reentrant/internal/clock"
+	"github.com/reentrant/reentrant/internal/errs"
+	"github.com/reentrant/reentrant/internal/protocol"
 )
 
-const (
-	placeLease   = 3 * time.Second // PLACE in lua/acquire.lua is the same
-	pollInterval = placeLease / 3
-	pollTick     = 50 * time.Millisecond // polls fall on these ticks, so that they share calls
-	outagePoll   = 200 * time.Millisecond
-	foreignPoll  = 100 * time.Millisecond // another library's release tells us nothing
-
-	// maxLateGrants stops a caller whose network is too slow for its lease from keeping the lock unused.
-	maxLateGrants = 2
-
-	// leaveWait is how long a waiter whose MaxWait has passed waits to hear that Redis is there.
-	leaveWait = 200 * time.Millisecond
-)
-
-// A waiter is an acquisition in line.
-//
-// Its place is a short lease, which it renews by asking for the lock again. A release hands the
-// lock to the first waiter for as long as that place would have lasted, and tells it by pub/sub.
-// The waiter knows when it last asked, so it knows how long such a grant is safe without another
-// round trip. If the message is lost, the next renewal of the place finds the grant.
-type waiter struct {
-	request
-	grant   *grant
-	notices chan notice
-
-	asked time.Time // when the newest request was made; no attempt at it was sent before that
-	last  outcome   // the newest request's
-	late  int       // grants in a row that came too late to use
-	node  *node     // the last that was asked
-}
-
-// standInLine waits for the grant that first did not bring. heard is the inbox's count from before
-// the first request. On an error the line has been left.
-func (r *request) standInLine(ctx context.Context, g *grant, first outcome, heard uint64) (outcome, error) {
-	c := r.client
-	r.waited = true
-	w := waiter{request: *r, grant: g, asked: g.born, last: first, node: first.node}
-	w.notices = c.inbox.expect(g.id, heard)
-	defer c.inbox.forget(g.id)
-
-	result, err := w.await(ctx)
-	switch {
-	case err == nil:
-		return result, nil
-	case errors.Is(err, errWaitOver):
-		return outcome{}, w.giveUp()
-	}
-	_ = g.cancel(undoWait)
-	return outcome{}, withLastFailure(err, w.last.err)
-}
+// leaveWait is how long a waiter whose MaxWait has passed waits to hear that Redis is there.
+const leaveWait = 200 * time.Millisecond
 
 var errWaitOver = errors.New("MaxWait has passed")
 
-func (w *waiter) await(ctx context.Context) (outcome, error) {
-	expired, stop := w.waitLimit()
-	defer stop()
-	poll := time.NewTimer(w.sleep())
-	defer poll.Stop()
-	for {
+// wait stands in line after an attempt was refused. Unless it is granted, the attempt is withdrawn.
+// With false and no error, the caller begins again. holding says whether the acquisition has other names.
+func (a *acquisition) wait(at *attempt, holding bool) (granted bool, _ error) {
+	p, giveUpAt := &at.place, a.giveUpAt
+	// Callers that race for the same names can each get some. One that got the first waits a moment
+	// for the others to give theirs back, or nobody would win.
+	if now := clock.Now(); holding && giveUpAt != 0 && p.Last.Status == protocol.StatusBusy && p.Last.Time < raceTime {
+		giveUpAt = max(giveUpAt, now.Add(raceTime-p.Last.Time))
+	}
+	if !p.WorthWaiting() || giveUpAt == a.began {
+		a.withdraw(*at)
+		return false, p.Refusal
+	}
+
+	a.waitedFor = at.grant.name
+	switch err := a.standInLine(at, giveUpAt); {
+	case err == nil && p.Refusal == nil:
+		return true, nil
+	case errors.Is(err, errWaitOver) && errors.Is(p.Refusal, ErrBusy):
+		return false, a.leaveBusyLine(at.grant)
+	case errors.Is(err, errWaitOver):
+		a.withdraw(*at)
+		return false, p.Refusal
+	case err != nil:
+		a.withdraw(*at)
+		return false, errs.WithLastFailure(err, p.Last.Err)
+	}
+	// The grant is void. A pause keeps a re-entry by owner, which gets one each time, from spinning.
+	a.withdraw(*at)
+	err := a.sleep(p.Sleep(clock.Now(), true, 0), giveUpAt)
+	if errors.Is(err, errWaitOver) {
+		err = p.Refusal
+	}
+	return false, err
+}
+
+// standInLine returns nil once the place has been granted, or is void.
+func (a *acquisition) standInLine(at *attempt, giveUpAt clock.Instant) error {
+	c, p := a.client, &at.place
+	notices := c.table.notices(at.grant)
+	c.inbox.enter()
+	defer c.inbox.leave()
+	timer := time.NewTimer(forever)
+	defer timer.Stop()
+
+	for p.Refusal != nil && !p.Void() {
+		if !p.WorthWaiting() {
+			return p.Refusal
+		}
+		now := clock.Now()
+		wake := now.Add(p.Sleep(now, c.inbox.working.Load(), rand.Float64())) //nolint:gosec // not a secret
+		timer.Reset(min(wake, cmp.Or(giveUpAt, wake)).Sub(now))
 		select {
-		case <-ctx.Done():
-			return outcome{}, contextError(ctx)
-		case <-w.client.crew.Stopping():
-			return outcome{}, ErrClosed
-		case <-expired:
-			return outcome{}, errWaitOver
-		case n := <-w.notices:
-			if result, ok := w.handedOver(n); ok {
-				return result, nil
+		case <-a.ctx.Done():
+			return errs.OfContext(a.ctx)
+		case <-c.group.Stopping():
+			return ErrClosed
+		case notice := <-notices:
+			if p.Notified(clock.Now(), notice) {
+				return nil
 			}
-		case <-poll.C:
+		case <-timer.C:
 		}
 
-		if final, err := w.ask(ctx); final {
-			return w.last, err
+		if now = clock.Now(); giveUpAt != 0 && now >= giveUpAt {
+			return errWaitOver
 		}
-		poll.Reset(w.sleep())
-	}
-}
-
-// ask renews the place, and reports whether that has ended the wait.
-func (w *waiter) ask(ctx context.Context) (final bool, err error) {
-	c := w.client
-	w.asked = time.Now()
-	if w.maxWait != forever && w.asked.Sub(w.began) >= w.maxWait {
-		return true, errWaitOver
-	}
-	o := w.acquireOp(w.grant, true, w.asked)
-	c.store.start(o)
-	result := c.store.await(ctx, o, w.answerLimit(w.asked), c.crew.Stopping())
-	if result.err != nil && (ctx.Err() != nil || c.crew.Stopped()) {
-		return true, cmp.Or(contextError(ctx), ErrClosed) // w.last keeps the last real failure
-	}
-	w.last = result
-	if result.node != nil {
-		w.node = result.node
-	}
-
-	err = refusal(result)
-	if w.late++; !errors.Is(err, errLateGrant) {
-		w.late = 0
-	}
-	notALock := result.status == statusForeign && result.err != nil
-	return err == nil || notALock || w.late == maxLateGrants || errors.Is(err, ErrUpgrade) || isClientClosed(err), err
-}
-
-// sleep returns how long to wait before asking again.
-func (w *waiter) sleep() time.Duration {
-	if w.last.err != nil {
-		return time.Until(w.client.onTick(time.Now().Add(outagePoll), pollTick))
-	}
-	if w.last.status == statusWaiting {
-		interval := pollInterval
-		if !w.client.inbox.working.Load() {
-			interval = min(interval, w.handOverTime()/2) // or its turn could pass unseen
+		a.ask(at, true)
+		c.transport.Start(at.call)
+		result := at.call.Await(a.ctx, a.answerLimit(now), c.group.Stopping())
+		if result.Err != nil && (a.ctx.Err() != nil || c.group.Stopped()) {
+			return cmp.Or(errs.OfContext(a.ctx), ErrClosed) // the place keeps the last real failure
 		}
-		return min(w.last.ttl, time.Until(w.client.onTick(w.asked.Add(interval), interval/20)))
+		p.Answered(clock.Now(), result)
 	}
-	if w.last.status == statusForeign {
-		// The jitter keeps processes from always asking in the same order.
-		return min(w.last.ttl+time.Millisecond, foreignPoll/2+rand.N(foreignPoll/2)) //nolint:gosec // not a secret
-	}
-	return 0
+	return nil
 }
 
-// handOverTime is the least that a grant by hand-over lasts, from the waiter's newest request.
-func (w *waiter) handOverTime() time.Duration {
-	return min(placeLease, w.lease.Truncate(time.Millisecond), cmp.Or(w.maxHold, forever))
-}
-
-// handedOver returns the grant that a notice brings, if it can be used without asking Redis.
-func (w *waiter) handedOver(n notice) (outcome, bool) {
-	// A grant made on an older request may have ended since. With replicas, the message comes before
-	// any of them has the grant, and WAIT covers only a write of our own. A request that was sent
-	// twice may have had its notice from a former primary.
-	if n.seq != w.grant.seq || w.last.err != nil || w.last.replicated || w.last.unsure {
-		return outcome{}, false
-	}
-	ttl := w.handOverTime()
-	if time.Since(w.asked) > ttl/2 {
-		return outcome{}, false // better to claim it than to start with most of it gone
-	}
-	return outcome{reply: reply{status: statusGranted, ttl: ttl, count: 1, receipt: n.receipt}, sent: w.asked}, true
-}
-
-// giveUp leaves the line once MaxWait has passed. That is ErrBusy only if Redis is known to be there.
-func (w *waiter) giveUp() error {
-	if err := refusal(w.last); !isBusy(err) {
-		_ = w.grant.cancel(undoWait)
+// leaveBusyLine returns ErrBusy only if Redis is known to be there.
+func (a *acquisition) leaveBusyLine(g *grant) error {
+	g.abandon()
+	t, now, call := a.client.transport, clock.Now(), g.cancelCall()
+	t.Start(call)
+	if err := call.Await(context.Background(), now.Add(leaveWait), nil).Err; err != nil && !t.AnsweredSince(g.state.Key, now) {
 		return err
 	}
-	answers := w.node.answers.Load()
-	if err := w.grant.cancel(leaveWait); err != nil && w.node.answers.Load() == answers {
+	return ErrBusy
+}
+
+func (a *acquisition) sleep(d time.Duration, giveUpAt clock.Instant) error {
+	done := make(chan struct{})
+	defer time.AfterFunc(d, func() { close(done) }).Stop()
+	return a.await(done, giveUpAt)
+}
+
+// await waits for an event within this process. It returns errWaitOver at giveUpAt, unless that is 0.
+func (a *acquisition) await(event <-chan struct{}, giveUpAt clock.Instant) error {
+	var expired <-chan time.Time
+	if giveUpAt != 0 {
+		timer := time.NewTimer(clock.Until(giveUpAt))
+		defer timer.Stop()
+		expired = timer.C
+	}
+	select {
+	case <-event:
+		return nil
+	case <-a.ctx.Done():
+		return errs.OfContext(a.ctx)
+	case <-a.client.group.Stopping():
+		return ErrClosed
+	case <-expired:
+		return errWaitOver
+	}
+}
+
+// awaitTurn waits until another goroutine of the same holder has left name.
+func (a *acquisition) awaitTurn(name string, turn <-chan struct{}) error {
+	a.waitedFor = name
+	if err := a.await(turn, a.giveUpAt); !errors.Is(err, errWaitOver) {
 		return err
 	}
 	return ErrBusy

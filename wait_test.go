@@ -13,12 +13,15 @@ import (
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
-// awaitSubscriber also shows that a client's first waiter has heard that it is in line.
-func (r *rig) awaitSubscriber() {
+// awaitListening waits until a waiter of c knows that it is in line, and c would hear of its grant.
+func (r *rig) awaitListening(c *reentrant.Client) {
 	r.Helper()
-	redistest.Eventually(r, "the client has subscribed", func() bool {
-		return len(r.rdb.PubSubChannels(r.ctx, "reentrant:*").Val()) == 1
-	})
+	redistest.Eventually(r, "the client listens", func() bool { return reentrant.Listening(c) })
+}
+
+func (r *rig) awaitSubscribed(c *reentrant.Client) {
+	r.Helper()
+	redistest.Eventually(r, "the client has subscribed", func() bool { return reentrant.Subscribed(c) })
 }
 
 func TestWaitersAreServedInOrder(t *testing.T) {
@@ -165,7 +168,7 @@ func TestDeadWaitersExpireTogether(t *testing.T) {
 func TestAStaleHandOffMessageGrantsNothing(t *testing.T) {
 	contract(t, func(r *rig) {
 		c := r.client()
-		spy := redistest.Closing(r, r.rdb.PSubscribe(r.ctx, "reentrant:*"))
+		spy := redistest.Closing(r, r.rdb.PSubscribe(r.ctx, "reentrant:~*"))
 		_, err := spy.Receive(r.ctx)
 		r.ok(err)
 		deaf, proxy := r.proxied()
@@ -185,7 +188,7 @@ func TestAStaleHandOffMessageGrantsNothing(t *testing.T) {
 		r.awaitLine(c, "a", 1)
 
 		subscription.Release()
-		r.awaitSubscriber()
+		r.awaitListening(deaf)
 		r.ok(r.rdb.Publish(r.ctx, message.Channel, message.Payload).Err())
 		for range 2 {
 			next := proxy.LoseReply("acquire")
@@ -211,9 +214,9 @@ func TestWaitersGetTheLockWhateverTheSubscriptionDoes(t *testing.T) {
 		trap := proxy.HoldRequest("subscribe")
 		handOver(func() { receive(r, trap.Sprung) })
 		trap.Release()
-		r.awaitSubscriber()
+		r.awaitSubscribed(waiting)
 		handOver(proxy.KillConnections)
-		r.awaitSubscriber()
+		r.awaitSubscribed(waiting)
 
 		again := proxy.LoseReply("subscribe")
 		handOver(proxy.Deafen)
@@ -229,24 +232,26 @@ func TestOneSubscriptionServesAllNames(t *testing.T) {
 			r.lock(r.ctx, holder, fmt.Sprint(i))
 			r.queue(r.ctx, c, holder, fmt.Sprint(i))
 		}
-		r.awaitSubscriber()
-		channel := r.rdb.PubSubChannels(r.ctx, "*").Val()[0]
-		equal(r, "subscribers", r.rdb.PubSubNumSub(r.ctx, channel).Val()[channel], 1)
+		r.awaitListening(c)
+		r.awaitSubscribed(holder)
+		equal(r, "channels: one for each client, and the alarm", len(r.rdb.PubSubChannels(r.ctx, "*").Val()), 3)
+		equal(r, "subscriptions", r.rdb.PubSubNumSub(r.ctx, "reentrant:alarm").Val()["reentrant:alarm"], 2)
 	})
 }
 
 func TestAWaiterRidesOutAnOutage(t *testing.T) {
 	r := realRig(t)
-	holder := r.client()
-	c, trips := r.counted()
-	r.lock(r.ctx, holder, "a", reentrant.Lease(time.Hour))
+	holder := r.client(reentrant.WithRecovery(shortLease))
+	c, trips := r.counted(reentrant.WithRecovery(shortLease))
+	_, h := r.lock(r.ctx, holder, "a", reentrant.Lease(5*time.Second))
 	waiter := r.queue(r.ctx, c, holder, "a")
-	r.awaitSubscriber()
+	r.awaitListening(c)
 	r.server.Kill()
 	trips.Store(0)
-	redistest.Eventually(r, "the waiter has failed and asked again", func() bool { return trips.Load() >= 3 })
+	redistest.Eventually(r, "the waiter has failed", func() bool { return trips.Load() >= 1 })
 	r.says(holder.Do(r.ctx, "a", nothing), "refused")
 	r.ok(r.server.Restart())
+	_ = h.Unlock() // it may or may not have outlasted the outage
 	r.granted(waiter)
 }
 
@@ -255,7 +260,7 @@ func TestAnOutageIsNeverBusy(t *testing.T) {
 		c, proxy := r.proxied()
 		r.lock(r.ctx, r.client(), "a")
 		inLine := r.queue(r.ctx, c, c, "a", reentrant.MaxWait(2*shortLease))
-		r.awaitSubscriber()
+		r.awaitListening(c)
 		proxy.BlackHole()
 		brief, cancel := context.WithTimeout(r.ctx, 10*time.Millisecond)
 		defer cancel()
@@ -302,7 +307,7 @@ func TestCloseLeavesAHandedOverHoldItsFullLease(t *testing.T) {
 		c := r.client(reentrant.WithLease(time.Hour))
 		_, h := r.lock(r.ctx, r.client(), "a")
 		waiter := r.queue(r.ctx, c, c, "a")
-		r.awaitSubscriber()
+		r.awaitListening(c)
 		r.ok(h.Unlock())
 		r.granted(waiter)
 		r.ok(c.Close())
@@ -324,7 +329,7 @@ func TestAMessageFromAFormerPrimaryGrantsNothing(t *testing.T) {
 		waiting, proxy := r.proxied()
 		r.lock(r.ctx, c, "other")
 		r.queue(r.ctx, waiting, c, "other")
-		r.awaitSubscriber()
+		r.awaitListening(waiting)
 		_, first := r.lock(r.ctx, c, "a")
 
 		reply := proxy.HoldReply("lock:a") // so the request will be sent again

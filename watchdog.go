@@ -2,215 +2,180 @@ package reentrant
 
 import (
 	"container/heap"
-	"sync"
 	"time"
+
+	"github.com/reentrant/reentrant/internal/clock"
+	"github.com/reentrant/reentrant/internal/hold"
+	"github.com/reentrant/reentrant/internal/protocol"
+	"github.com/reentrant/reentrant/internal/transport"
 )
 
-// A watchdog renews all of a client's grants and ends those whose lease has run out, from one timer.
-// It never waits for I/O, a hook or a log: a stuck socket must not delay the news of a loss.
+// A watchdog renews all of a client's holds and ends those whose lease has run out, from one timer.
+// It never waits for I/O, a hook or a log, so a stuck socket cannot delay the news of a loss.
 type watchdog struct {
-	client *Client
-
-	mu      sync.Mutex // guards the fields below; taken before a grant's
-	grants  grantHeap
+	due     grantHeap
 	timer   *time.Timer
-	armed   time.Time // when the timer fires; zero if it will not
+	armed   clock.Instant // when the timer fires; 0 if it will not
 	stopped bool
+	logged  clock.Instant // when a failed renewal was last logged
+	heartbeat
 }
 
-// add starts renewing g, and returns false if the watchdog has stopped.
-func (w *watchdog) add(g *grant) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.stopped {
+// watchLocked starts renewing g, whose grant was asked for at sent. It needs g's mutex too, and returns
+// false if the watchdog has stopped.
+func (t *table) watchLocked(g *grant, sent clock.Instant) bool {
+	if t.stopped {
 		return false
 	}
-	g.mu.Lock()
-	g.wake = g.nextWakeLocked()
-	g.mu.Unlock()
-	heap.Push(&w.grants, g)
-	w.armLocked()
+	g.deadline.Store(int64(g.state.Deadline()))
+	g.wake = g.state.Wake()
+	heap.Push(&t.due, g)
+	t.startHeartbeatLocked(g, sent)
+	t.armLocked()
 	return true
 }
 
-// remove leaves the timer alone: firing for nothing is cheaper than resetting it on every Unlock.
-func (w *watchdog) remove(g *grant) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// unwatchLocked leaves the timer alone: firing for nothing is cheaper than resetting it on every Unlock.
+func (t *table) unwatchLocked(g *grant) {
 	if g.heapIndex > 0 {
-		heap.Remove(&w.grants, g.heapIndex-1)
-	}
-}
-
-func (w *watchdog) armLocked() {
-	if len(w.grants) == 0 {
-		return
-	}
-	wake := w.grants[0].wake
-	if !w.armed.IsZero() && !wake.Before(w.armed) {
-		return
-	}
-	w.armed = wake
-	if w.timer == nil {
-		w.timer = time.AfterFunc(time.Until(wake), w.tick)
-	} else {
-		w.timer.Reset(time.Until(wake))
-	}
-}
-
-func (w *watchdog) tick() {
-	w.mu.Lock()
-	var renewals []*op
-	for now := time.Now(); len(w.grants) > 0 && !w.grants[0].wake.After(now); {
-		g := w.grants[0]
-		renewal, alive := w.tendLocked(g, now)
-		if renewal != nil {
-			renewals = append(renewals, renewal)
-		}
-		if alive {
-			heap.Fix(&w.grants, 0)
-		} else {
-			heap.Pop(&w.grants)
-		}
-	}
-	w.armed = time.Time{}
-	w.armLocked()
-	w.mu.Unlock()
-	w.client.store.start(renewals...)
-}
-
-// tendLocked sets g.wake to a time after now, and returns a renewal if one is due.
-func (w *watchdog) tendLocked(g *grant, now time.Time) (renewal *op, alive bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.checkLocked(); g.state != held {
-		return nil, false
-	}
-	if g.wake = g.nextWakeLocked(); g.wake.After(now) {
-		return nil, true
-	}
-
-	// A renewal that is slow to be answered gets company, since its connection may be dead.
-	patience := min(g.receipt.lease/10, 500*time.Millisecond)
-	g.wake = now.Add(patience)
-	if deadline := g.deadlineTime(); deadline.Before(g.wake) {
-		g.wake = deadline
-	}
-	if g.renewal != nil {
-		if sentTo, finished := g.renewal.progress(); sentTo == nil && !finished {
-			return nil, true // still queued; another would only queue behind it
-		}
-	}
-	g.renewal = g.renewalOpLocked(g.wake)
-	return g.renewal, true
-}
-
-func (g *grant) renewalOpLocked(retryUntil time.Time) *op {
-	return &op{
-		verb: verbKeep, renewal: true, key: g.key, subject: g.receipt.text,
-		parameters: g.keepParametersLocked(g.receipt.lease), retryUntil: retryUntil, then: g.renewed,
-	}
-}
-
-// commitMinHold lets Redis honour a MinHold even if the holder dies. That waits until the caller
-// has the hold, so that an acquisition that fails never keeps others out for more than a lease.
-func (w *watchdog) commitMinHold(g *grant, minHold time.Duration) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.minHold = true; minHold > time.Until(g.deadlineTime()) {
-		g.renewAt, g.capped = time.Now(), false
-		w.rescheduleLocked(g)
+		heap.Remove(&t.due, int(g.heapIndex)-1)
 	}
 }
 
 // rescheduleLocked needs g's mutex too.
-func (w *watchdog) rescheduleLocked(g *grant) {
+func (t *table) rescheduleLocked(g *grant) {
 	if g.heapIndex > 0 {
-		g.wake = g.nextWakeLocked()
-		heap.Fix(&w.grants, g.heapIndex-1)
-		w.armLocked()
+		g.wake = g.state.Wake()
+		heap.Fix(&t.due, int(g.heapIndex)-1)
+		t.armLocked()
 	}
 }
 
-func (g *grant) nextWakeLocked() time.Time {
-	if g.capped {
-		return g.deadlineTime()
+func (t *table) armLocked() {
+	if len(t.due) == 0 {
+		return
 	}
-	return g.renewAt
+	wake := t.due[0].wake
+	if t.nextBeat != 0 {
+		wake = min(wake, t.nextBeat)
+	}
+	if t.armed != 0 && t.armed <= wake {
+		return
+	}
+	if t.armed = wake; t.timer == nil {
+		t.timer = time.AfterFunc(clock.Until(wake), t.tick)
+	} else {
+		t.timer.Reset(clock.Until(wake))
+	}
 }
 
-// renewed takes in a finished renewal.
-func (g *grant) renewed(o *op) {
-	w := &g.client.watchdog
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.renewal == o {
-		g.renewal = nil
-	}
-	if g.checkLocked(); !g.leasedLocked() {
-		return
-	}
-	if o.err != nil {
-		g.trouble = o.err
-		g.client.reportRenewal(g, o.err)
-		return
-	}
-	if g.keptLocked(o.reply, 0); !g.leasedLocked() {
-		return
-	}
-	g.extendLocked(o.sent, o.ttl)
-	g.capped, g.provisional = g.capped || o.ttl < g.receipt.lease, false
-	g.client.reportRenewal(g, nil)
-	w.rescheduleLocked(g)
-}
-
-// grantsOf looks at every grant, so it is for rare calls only.
-func (w *watchdog) grantsOf(name string) (grants []*grant) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, g := range w.grants {
-		if g.name == name {
-			grants = append(grants, g)
+func (t *table) tick() {
+	t.mu.Lock()
+	var calls []*transport.Call
+	now := clock.Now()
+	for len(t.due) > 0 && t.due[0].wake <= now {
+		g := t.due[0]
+		g.mu.Lock()
+		duty := g.state.Tick(now)
+		// A renewal that has not even been sent needs no other behind it.
+		if duty == hold.Renew && (g.call == nil || !g.call.Queued() || g.call.Verb != protocol.VerbRenew) {
+			calls = append(calls, g.backgroundCallLocked(protocol.VerbRenew, now, g.state.Wake()))
+		}
+		g.wake = g.state.Wake()
+		g.mu.Unlock()
+		if duty == hold.Forget {
+			t.removeLocked(g)
+		} else {
+			heap.Fix(&t.due, 0)
 		}
 	}
-	return grants
+	calls, listen := t.beatLocked(now, calls)
+	t.armed = 0
+	t.armLocked()
+	t.mu.Unlock()
+
+	if t.client.transport.Start(calls...); listen {
+		t.client.inbox.listenForAlarms()
+	}
 }
 
-// stop ends renewal and returns the grants that were being renewed.
-func (w *watchdog) stop() []*grant {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	grants := w.grants
-	for _, g := range grants {
+// backgroundCallLocked returns a renewal or a check. It needs the table's mutex and g's.
+func (g *grant) backgroundCallLocked(verb protocol.Verb, now, retryUntil clock.Instant) *transport.Call {
+	g.call = g.newCallLocked(verb, now)
+	g.call.RetryUntil, g.call.Done = retryUntil, g.answered
+	return g.call
+}
+
+// answered takes in the result of a renewal or a check.
+func (g *grant) answered(call *transport.Call, r *protocol.Result) {
+	t, now := &g.client.table, clock.Now()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.call == call {
+		g.call = nil
+	}
+	if call.Verb == protocol.VerbCheck {
+		g.state.Checked(now, r)
+		return
+	}
+	if !g.state.Renewed(now, r) {
+		return
+	}
+	g.deadline.Store(int64(g.state.Deadline()))
+	t.rescheduleLocked(g)
+	// An outage fails every hold's renewal, so at most one is logged each second.
+	if r.Err != nil && now.Sub(t.logged) >= time.Second {
+		t.logged = now
+		g.client.warn("reentrant: renewal failed", "name", g.name, "left", g.state.Deadline().Sub(now), "error", r.Err)
+	}
+	g.client.reportRenewalLater(g.name, r.Err)
+}
+
+func (t *table) commitMinHold(g *grant) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.state.CommitMinHold(clock.Now())
+	t.rescheduleLocked(g)
+}
+
+// close ends all holds and their renewal. They stay in the table, since their owners may still release them.
+func (t *table) close() {
+	t.mu.Lock()
+	var calls []*transport.Call
+	for _, g := range t.due {
+		g.mu.Lock()
+		if now := clock.Now(); g.state.Close(now) {
+			calls = append(calls, g.backgroundCallLocked(protocol.VerbRenew, now, now))
+		}
 		g.heapIndex = 0
+		g.mu.Unlock()
 	}
-	w.grants, w.stopped = nil, true
-	if w.timer != nil {
-		w.timer.Stop()
+	if t.due, t.stopped = nil, true; t.timer != nil {
+		t.timer.Stop()
 	}
-	return grants
+	t.mu.Unlock()
+	t.client.transport.Start(calls...)
 }
 
 // A grantHeap has the grant that next needs attention first.
 type grantHeap []*grant
 
 func (h *grantHeap) Len() int           { return len(*h) }
-func (h *grantHeap) Less(i, j int) bool { return (*h)[i].wake.Before((*h)[j].wake) }
+func (h *grantHeap) Less(i, j int) bool { return (*h)[i].wake < (*h)[j].wake }
 
 func (h *grantHeap) Swap(i, j int) {
-	grants := *h
-	grants[i], grants[j] = grants[j], grants[i]
-	grants[i].heapIndex, grants[j].heapIndex = i+1, j+1
+	a, b := (*h)[i], (*h)[j]
+	(*h)[i], (*h)[j], a.heapIndex, b.heapIndex = b, a, b.heapIndex, a.heapIndex
 }
 
 func (h *grantHeap) Push(x any) {
 	g, _ := x.(*grant)
 	*h = append(*h, g)
-	g.heapIndex = len(*h)
+	g.heapIndex = int32(len(*h)) //nolint:gosec // memory runs out first
 }
 
 func (h *grantHeap) Pop() any {

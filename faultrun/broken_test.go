@@ -36,7 +36,7 @@ func TestBrokenLocksAreCaught(t *testing.T) {
 			want:   []history.Breach{history.Conflict},
 		},
 		"a ctx outlives its lease": {
-			mutation: &mutation{"*.go", `func safeUntil\(.*\{`, "${0} return time.Now().Add(time.Hour);"},
+			mutation: &mutation{"internal/hold/*.go", `func safeUntil\(.*\{`, "${0} return sent.Add(time.Hour);"},
 			inject:   (*run).blackHole,
 			want:     []history.Breach{history.Conflict},
 		},

@@ -1,25 +1,27 @@
--- The files in this folder are joined into one script, in the order that script.go lists them, after
--- a line that sets WAKE_REDISSON. docs/protocol.md describes what they store and why each operation
--- is safe to run twice.
+-- The files of this folder, apart from server.lua, are joined into one script. internal/protocol/script.go
+-- gives their order, and writes in the constants, such as PLACE_LEASE. docs/protocol.md describes what
+-- they store, and why each operation is safe to run twice.
 --
 -- One call carries many operations, in runs that share a verb and its parameters.
 --
--- KEYS    one lock key for each operation, then the fence key unless the call may grant nothing
--- ARGV    the number of operations; then for each run its verb, the number of its last operation,
---         its parameters, and each operation's subject (acquire: subject and owner)
--- result  one line for each operation, in one string, which costs Redis less than an array;
---         an answer that may hold any bytes comes as '$<length> <answer>'
+-- KEYS    one lock key for each operation; then the ledger, on a server that can evict; then the fence
+--         key, unless the call may grant nothing. While a slot migrates there is only the lock key.
+-- ARGV    the number of operations; then for each run its verb, the number of its last operation, its
+--         parameters, and each operation's subject (acquire and restore: subject and owner)
+-- result  one line for each operation, all in one string, which costs Redis less than an array.
+--         A reply that may hold any bytes comes as '$<length> <reply>'.
 --
--- Redis builds every function anew on each call, at a price for each local that it captures, and
--- converting a number costs about as much. So functions are few, the ones in this file capture next
--- to nothing, and a number stays text until it is computed with.
+-- Redis builds every function anew on each call, and pays for each local that the function captures.
+-- Converting a number costs about as much. So functions are few, and a number stays text until it is
+-- computed with.
 
 local OPS = ARGV[1] + 0
-local FENCE_KEY = KEYS[OPS + 1]
+local LEDGER = EVICTS_LOCKS and KEYS[OPS + 1]
+local FENCE_KEY = KEYS[OPS + (EVICTS_LOCKS and 2 or 1)]
 
 local replies = { false }
 
--- The server's clock in microseconds.
+-- Returns the server's clock in microseconds.
 local function clock()
   local time = redis.call('TIME')
   return time[1] * 1000000 + time[2]

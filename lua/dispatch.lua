@@ -1,13 +1,17 @@
--- Runs the operations that thin.lua left. Each lock is loaded and saved once, and fails by itself.
+-- Runs the operations that compact.lua left. Each lock is loaded and saved once, and fails by itself.
 -- A failed operation's result is 'error <text>'. One that there is no time for gets 'again'.
 
 local locks, failures = {}, nil
 
 local function serve(key, op, verb, parameters, at)
-  local lock = locks[key] or load(key)
-  locks[key] = lock
+  local lock = locks[key]
+  if not lock then
+    lock = load(key)
+    if LEDGER and not lock.stored then addStandIns(lock) end
+    locks[key] = lock
+  end
   if not lock.foreign then
-    replies[op] = verbs[verb](lock, ARGV[at], parameters, ARGV[at + 1])
+    replies[op] = verbs[verb](lock, ARGV[at], parameters, ARGV[at + 1], verb)
   else
     replies[op] = (verb == 'acquire' or verb == 'inspect') and 'foreign ' .. lock.foreign or 'gone'
   end
@@ -16,9 +20,10 @@ end
 local function commit(key)
   local lock = locks[key]
   if lock.changed then save(lock) end
+  if LEDGER and (lock.changed or lock.checked) then updateLedger(lock) end
   for i = 1, lock.notices and #lock.notices or 0 do
     -- pcall, because a user without channel rights must still be able to release.
-    redis.pcall('PUBLISH', 'reentrant:' .. lock.notices[i]:match('^[^.]*'), lock.notices[i])
+    redis.pcall('PUBLISH', CHANNEL_PREFIX .. lock.notices[i]:match('^[^.]*'), lock.notices[i])
   end
 end
 

@@ -3,25 +3,29 @@
 -- An owner that is presented in several places has an entry for each. Those entries are
 -- neighbours, share one fence, and count as one holder. The field '\0o<owner>' names the newest.
 
--- Work on many entries is rationed, so that no call stalls Redis however many have died.
--- lock.unfinished then says in how many milliseconds a waiter should come back for the rest.
-local ration = 120
+-- Work on many entries has a budget, so that no call stalls Redis however many have died.
+-- lock.resumeIn then says in how many milliseconds a waiter should come back for the rest.
+local budget = 120
 
 local function spend(lock, cost)
-  ration = ration - cost
-  if ration < 0 then lock.unfinished = 0 end
-  return ration >= 0
+  budget = budget - cost
+  if budget < 0 then lock.resumeIn = 0 end
+  return budget >= 0
 end
 
 local function receiptOf(e)
   return '1 ' .. e.id .. ' ' .. e.fence .. ' ' .. e.lease .. ' ' .. e.limit
 end
 
--- The live entry that a receipt names: the very grant, not only the same id.
+-- Whether the entry's holder still has its lease. Its MinHold may keep the entry for longer.
+local function isLive(e) return e.count > 0 and (e.leaseEnds or e.ends) > now end
+
+-- Returns the live entry that a receipt names: the very grant, not only the same id. If the lock was
+-- evicted, the second result is that entry's stand-in.
 local function holderByReceipt(lock, receipt)
   local id, fence = receipt:match('^1 (%S+) (%d+)')
   local e = entry(lock, id)
-  return e and e.fence == fence and e.count > 0 and e.ends > now and e
+  return e and e.fence == fence and isLive(e) and e, e and e.fence == '1' and e.ends > now and e
 end
 
 -- Returns the owner's count, of which the entry's is a part.
@@ -45,6 +49,24 @@ local function setEnd(lock, e, ends)
   else
     lock.soonest, lock.heldUntil = math.min(lock.soonest, ends), math.max(lock.heldUntil, ends)
   end
+end
+
+-- Makes an entry's lease last until ends. With keepMinHold, the entry stays for its MinHold even if its
+-- holder dies. That starts only once the caller has the hold, so a grant that nobody received ends with
+-- its lease.
+local function extend(lock, e, ends, keepMinHold)
+  local floor = keepMinHold and e.minHold and e.since + e.minHold or 0
+  if e.leaseEnds or floor > ends then
+    e.leaseEnds = math.max(e.leaseEnds or e.ends, ends)
+    lock.writes['\0l' .. e.id] = string.format('%d', e.leaseEnds)
+  end
+  setEnd(lock, e, math.max(e.ends, ends, floor))
+end
+
+-- Returns the id of the newest holder's entry, or '' if there is none.
+local function lastHolder(lock)
+  if lock.head == '' then return lock.last end
+  return lock.head == lock.first and '' or get(lock, '\0p' .. lock.head)
 end
 
 -- Takes an entry out of the lock. With honourMinHold, an owner's last entry stays behind until its
@@ -74,13 +96,13 @@ local function retire(lock, e, honourMinHold)
   end
 end
 
--- The owner's newest live entry; false if it has none; nil if the ration ran out before that was known.
+-- The owner's newest live entry; false if it has none; nil if the budget ran out before that was known.
 local function holderByOwner(lock, owner)
   while lock.holders > 0 do
     local e = entry(lock, get(lock, '\0o' .. owner) or '')
-    if not e or e.ends > now then return e end
+    if not e or isLive(e) then return e end
     if not spend(lock, 1) then return nil end
-    retire(lock, e)
+    retire(lock, e, e.ends > now)
   end
   return false
 end

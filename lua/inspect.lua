@@ -1,12 +1,12 @@
 -- Operations that read.
 
 -- newest: finds an owner's newest hold. The subject is the owner.
--- result  'found <drops> <receipt>', 'gone' or 'again'
+-- result  'found <remote releases> <receipt>', 'gone' or 'again'
 if verbs.newest then
   function verbs.newest(lock, owner)
     local e = holderByOwner(lock, owner)
     if e == nil then return 'again' end
-    return e and 'found ' .. e.drops .. ' ' .. receiptOf(e) or 'gone'
+    return e and 'found ' .. e.remoteReleases .. ' ' .. receiptOf(e) or 'gone'
   end
 end
 
@@ -22,7 +22,7 @@ if verbs.inspect then
   local function bookmarkOf(e) return e and e.fence .. string.format(',%d,', e.ends) .. e.id or '' end
 
   function verbs.inspect(lock, subject)
-    if ration < 1 then return 'again' end
+    if budget < 1 then return 'again' end
     local size, bookmark = subject:match('^(%d+) (.*)$')
     local e = entry(lock, bookmark:match('[^,]+$') or lock.first)
     if bookmark ~= '' and bookmark ~= bookmarkOf(e) then return 'gone' end
@@ -31,11 +31,11 @@ if verbs.inspect then
     for _ = 1, size + 0 do
       if not e then break end
       if e.ends > now then
-        local numbers = string.format('%s %d %d %s %d ', e.fence, e.count, e.ends - now, e.limit, #e.owner)
+        local numbers = string.format('%s %d %d %s %d ', e.fence, isLive(e) and e.count or 0, e.ends - now, e.limit, #e.owner)
         parts[#parts + 1] = numbers .. e.owner
       end
       e = entry(lock, after(lock, e))
-      ration = ration - 0.6 -- so a full page is the call's last
+      budget = budget - 0.6 -- so a full page is the call's last
     end
     parts[1] = 'entries ' .. bookmarkOf(e) .. ' '
     local page = table.concat(parts)

@@ -1,7 +1,5 @@
 -- Moves a lock forward after any change: ended leases go, and waiters that fit are let in.
 
-local POLL = 1100 -- a live waiter asks again within this many milliseconds
-
 -- A notice is '<id> <seq> <receipt>' for a grant, or only the id of a waiter that should ask now.
 local function notify(lock, notice)
   lock.notices = lock.notices or {}
@@ -14,8 +12,8 @@ local function fits(lock, e)
 end
 
 -- caller, if given, is an entry that learns of its grant from the reply. Behind an exclusive holder
--- the line cannot move, so its dead are removed only if tidy is set.
-local function settle(lock, caller, tidy)
+-- the line cannot move, so its dead are removed only if removeDead is set.
+local function advanceLine(lock, caller, removeDead)
   -- No holder ends before lock.soonest, so they are looked at only once that time has come.
   if lock.cursor == '' and lock.soonest <= now then lock.cursor, lock.soonest = lock.first, NEVER end
   while lock.cursor ~= '' do
@@ -30,7 +28,7 @@ local function settle(lock, caller, tidy)
     end
   end
 
-  while lock.head ~= '' and (lock.holders == 0 or lock.limit ~= '0' or tidy) do
+  while lock.head ~= '' and (lock.holders == 0 or lock.limit ~= '0' or removeDead) do
     local e = entry(lock, lock.head)
     if e.ends <= now then
       if not spend(lock, 1) then return end
@@ -41,7 +39,7 @@ local function settle(lock, caller, tidy)
       if e ~= caller then notify(lock, e.id) end -- it re-enters when it asks again
       return
     elseif not FENCE_KEY then
-      lock.unfinished = 50
+      lock.resumeIn = 50
       return
     elseif lock.holders > 0 and e ~= caller and not spend(lock, 2) then
       return

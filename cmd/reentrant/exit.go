@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -61,23 +60,12 @@ func redisError(err error) error {
 		return failure{exitLost, err}
 	case errors.Is(err, reentrant.ErrBusy):
 		return failure{exitBusy, err}
-	case errors.Is(err, reentrant.ErrUpgrade):
+	case errors.Is(err, reentrant.ErrUpgrade), errors.Is(err, reentrant.ErrInvalid):
 		return usageError(err)
 	case moved, redis.HasErrorPrefix(err, "CROSSSLOT"):
 		return usageError(fmt.Errorf("%w: the server is part of a Cluster, so its URL needs ?addr=HOST:PORT", err))
 	}
 	return failure{exitUnavailable, err}
-}
-
-// checkRequest returns a usage error if the name or an option is outside the library's limits. The
-// library checks those before it looks at ctx, so a call that is already cancelled does only that.
-func checkRequest(locks *reentrant.Client, name string, opts ...reentrant.LockOption) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	if _, _, err := locks.Lock(ctx, name, opts...); !errors.Is(err, context.Canceled) {
-		return usageError(err)
-	}
-	return nil
 }
 
 func exit(err error) {

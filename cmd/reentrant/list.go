@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -18,12 +19,6 @@ import (
 const (
 	keysPerScan = 1000
 	inspectors  = 512 // the library sends concurrent calls together
-)
-
-// The library stores fenceMarker in a lock's key as escapedMarker, which keeps its own keys apart.
-const (
-	fenceMarker   = "reentrant.fence"
-	escapedMarker = fenceMarker + "="
 )
 
 var globQuoting = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
@@ -55,13 +50,13 @@ func (c *listCommand) Run(s *server) error {
 
 // scan returns, in byte order, the names that begin with start and whose keys are hashes.
 func (s *server) scan(ctx context.Context, start string) ([]string, error) {
-	pattern := globQuoting.Replace(s.key(start)) + "*"
+	pattern := globQuoting.Replace(s.prefix.LockKey(start)) + "*"
 	var mu sync.Mutex // guards names
 	var names []string
 	err := s.forEachPrimary(ctx, func(ctx context.Context, primary redis.Cmdable) error {
 		keys := primary.ScanType(ctx, 0, pattern, keysPerScan, "hash").Iterator()
 		for key := range keys.Vals(ctx) {
-			name := strings.TrimPrefix(strings.ReplaceAll(key, escapedMarker, fenceMarker), s.prefix)
+			name := s.prefix.Name(key)
 			mu.Lock()
 			names = append(names, name)
 			mu.Unlock()
@@ -88,7 +83,7 @@ func (s *server) inspectAll(ctx context.Context, names []string) ([]namedState, 
 		group.Go(func() error {
 			for i := taken.Add(1) - 1; i < int64(len(names)); i = taken.Add(1) - 1 {
 				state, err := s.locks.Inspect(ctx, names[i])
-				if err != nil && !s.isNoLock(ctx, names[i]) {
+				if err != nil && !errors.Is(err, reentrant.ErrInvalid) && !s.isNoLock(ctx, names[i]) {
 					return err
 				}
 				locks[i] = namedState{names[i], state}
@@ -104,13 +99,6 @@ func (s *server) inspectAll(ctx context.Context, names []string) ([]namedState, 
 
 // isNoLock tells other data under the prefix, which Inspect refuses, from a failure of Redis.
 func (s *server) isNoLock(ctx context.Context, name string) bool {
-	if checkRequest(s.locks, name) != nil {
-		return true
-	}
-	ttl, err := s.rdb.PTTL(ctx, s.key(name)).Result()
+	ttl, err := s.rdb.PTTL(ctx, s.prefix.LockKey(name)).Result()
 	return err == nil && ttl < 0
-}
-
-func (s *server) key(name string) string {
-	return strings.ReplaceAll(s.prefix+name, fenceMarker, escapedMarker)
 }

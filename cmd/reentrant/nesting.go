@@ -38,7 +38,7 @@ func readOuterHolds() (outerHolds, error) {
 
 // with returns the environment entry for a job that runs under these holds and h.
 func (holds outerHolds) with(s *server, name string, h *reentrant.Hold) string {
-	own := outerHold{digest(s.key(name)), digest(s.identity), h.Owner(), h.Fence()}
+	own := outerHold{digest(s.prefix.LockKey(name)), digest(s.identity), h.Owner(), h.Fence()}
 	if !slices.Contains(holds, own) {
 		holds = append(slices.Clip(holds), own)
 	}
@@ -51,7 +51,7 @@ func (holds outerHolds) with(s *server, name string, h *reentrant.Hold) string {
 // One server has many URLs, so it is asked whether it has the hold. The URL settles only what a hold
 // that is not there means: that it has ended, or that it is on another server.
 func (holds outerHolds) find(ctx context.Context, s *server, name string) (_ outerHold, found bool, _ error) {
-	key := digest(s.key(name))
+	key := digest(s.prefix.LockKey(name))
 	holds = slices.DeleteFunc(slices.Clone(holds), func(h outerHold) bool { return h.Key != key })
 	if len(holds) == 0 {
 		return outerHold{}, false, nil

@@ -46,9 +46,6 @@ func (c *runCommand) Validate() error {
 }
 
 func (c *runCommand) Run(s *server) error {
-	if err := checkRequest(s.locks, c.Name, c.options()...); err != nil {
-		return err
-	}
 	outer, err := readOuterHolds()
 	if err != nil {
 		return err

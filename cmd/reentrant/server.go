@@ -6,6 +6,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/reentrant/reentrant"
+	"github.com/reentrant/reentrant/internal/protocol"
 )
 
 type serverFlags struct {
@@ -18,7 +19,7 @@ type serverFlags struct {
 type server struct {
 	rdb      redis.UniversalClient
 	locks    *reentrant.Client
-	prefix   string
+	prefix   protocol.Prefix
 	identity string // as in endpoint
 }
 
@@ -40,7 +41,7 @@ func (f serverFlags) open() (*server, error) {
 	if err != nil {
 		return nil, errors.Join(err, rdb.Close())
 	}
-	return &server{rdb: rdb, locks: locks, prefix: f.Prefix, identity: target.identity}, nil
+	return &server{rdb: rdb, locks: locks, prefix: protocol.Prefix(f.Prefix), identity: target.identity}, nil
 }
 
 func (s *server) close() {

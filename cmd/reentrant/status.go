@@ -26,9 +26,6 @@ func (c *statusCommand) Run(s *server) error {
 
 // inspect looks up a name that the user gave.
 func (s *server) inspect(name string) (namedState, error) {
-	if err := checkRequest(s.locks, name); err != nil {
-		return namedState{}, err
-	}
 	state, err := s.locks.Inspect(context.Background(), name)
 	if err != nil {
 		return namedState{}, redisError(err)

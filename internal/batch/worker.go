@@ -13,30 +13,30 @@ type Worker struct {
 	idleTimer  *time.Timer
 	stallTimer *time.Timer
 	onStall    chan func()
-	writtenOff chan struct{}
+	abandoned  chan struct{}
 	replaced   bool
 }
 
 func newWorker(replace func()) *Worker {
 	w := &Worker{
-		wake:       make(chan struct{}, 1),
-		idleTimer:  time.NewTimer(linger),
-		onStall:    make(chan func(), 1),
-		writtenOff: make(chan struct{}),
+		wake:      make(chan struct{}, 1),
+		idleTimer: time.NewTimer(linger),
+		onStall:   make(chan func(), 1),
+		abandoned: make(chan struct{}),
 	}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	w.stallTimer = time.AfterFunc(time.Hour, func() {
 		(<-w.onStall)()
 		w.cancel()
 		replace()
-		close(w.writtenOff)
+		close(w.abandoned)
 	})
 	w.stallTimer.Stop()
 	return w
 }
 
 // Block runs a call that may ignore its ctx, and reports whether it returned within limit. If it
-// does not, stalled runs on another goroutine and the lane goes on with another worker; Block still
+// does not, stalled runs on another goroutine and the batcher goes on with another worker; Block still
 // returns only after both call and stalled have. A handler must not call it again after that.
 func (w *Worker) Block(limit time.Duration, call func(context.Context), stalled func()) bool {
 	w.onStall <- stalled
@@ -46,7 +46,7 @@ func (w *Worker) Block(limit time.Duration, call func(context.Context), stalled 
 		<-w.onStall
 		return true
 	}
-	<-w.writtenOff
+	<-w.abandoned
 	w.replaced = true
 	return false
 }

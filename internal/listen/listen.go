@@ -19,13 +19,14 @@ const (
 	lastPause  = 3 * time.Second
 )
 
-// A Listener says what to do with one channel's events. Its funcs run on Run's goroutine.
+// A Listener says what to do with the events of some channels. Its funcs run on Run's goroutine.
 type Listener struct {
-	Channel    string
+	Channels   []string
 	Subscribed func() // messages sent before this may have been missed
-	Message    func(payload string)
+	Message    func(channel, payload string)
 	Failed     func(error)
 	Wanted     func() bool // asked while the channel is quiet or broken; false ends Run
+	Urgent     func() bool // may be nil; true makes Run try a server that is down every 50 ms
 }
 
 // Run listens, and subscribes again after any failure, until ctx ends or it is no longer wanted.
@@ -37,7 +38,7 @@ func (l Listener) Run(ctx context.Context, rdb redis.UniversalClient) {
 			return
 		}
 		l.Failed(err)
-		if time.Since(began) > lastPause {
+		if time.Since(began) > lastPause || l.Urgent != nil && l.Urgent() && !redis.IsPermissionError(err) {
 			pause = firstPause
 		}
 		select {
@@ -58,14 +59,16 @@ func (l Listener) receive(ctx context.Context, rdb redis.UniversalClient) error 
 	defer closeSub()
 	defer context.AfterFunc(ctx, closeSub)() // only Close interrupts a read
 
-	err := sub.Subscribe(ctx, l.Channel)
+	err := sub.Subscribe(ctx, l.Channels...)
 	for pinged := false; err == nil; {
 		received, readErr := sub.ReceiveTimeout(ctx, quietLimit)
 		switch event := received.(type) {
 		case *redis.Subscription:
-			l.Subscribed()
+			if event.Count == len(l.Channels) {
+				l.Subscribed()
+			}
 		case *redis.Message:
-			l.Message(event.Payload)
+			l.Message(event.Channel, event.Payload)
 		}
 		switch {
 		case pinged || !errors.Is(readErr, os.ErrDeadlineExceeded):

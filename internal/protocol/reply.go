@@ -1,0 +1,181 @@
+package protocol
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/reentrant/reentrant/internal/clock"
+	"github.com/reentrant/reentrant/internal/errs"
+)
+
+// ErrTooDeep is for a re-entry past MaxDepth.
+var ErrTooDeep = errs.Invalid("the depth of nesting is limited to %d", MaxDepth)
+
+// A Status is the first word of a reply.
+type Status string
+
+// The verbs' files in the lua folder say when each is given.
+const (
+	StatusOK      Status = "ok"
+	StatusGone    Status = "gone"
+	StatusGranted Status = "granted"
+	StatusHeld    Status = "held"
+	StatusWaiting Status = "waiting"
+	StatusBusy    Status = "busy"
+	StatusMore    Status = "more"
+	StatusAgain   Status = "again"
+	StatusUpgrade Status = "upgrade"
+	StatusForeign Status = "foreign"
+	StatusFound   Status = "found"
+	StatusEntries Status = "entries"
+	StatusEvicted Status = "evicted"
+	StatusQuiet   Status = "quiet"
+	statusDeep    Status = "deep"
+	statusError   Status = "error"
+)
+
+// A Reply is the script's answer to one request. Each field lists the statuses that set it.
+type Reply struct {
+	Status Status
+	// granted, held, foreign: the lease that is left. waiting, quiet: how long to sleep.
+	// busy: how long ago the oldest holder got the lock.
+	Time           time.Duration
+	Count          int     // granted, held: the owner's hold count
+	RemoteReleases int64   // held, found
+	Receipt        Receipt // granted, found
+	Compact        bool    // granted: the lock is stored as lua/compact.lua describes
+	Page           string  // entries: the text for ParsePage
+}
+
+// A Result is what became of a request.
+type Result struct {
+	Reply
+	Err        error
+	Sent       clock.Instant // when the attempt that was answered began
+	Epoch      int64         // rises whenever the server may have forgotten grants
+	Trouble    Trouble       // what kind of error Err is
+	MayHaveRun bool          // an attempt may have run although its reply was not used
+	Replicated bool          // the server has replicas, so a grant needs their confirmation
+}
+
+// Trouble says whether an error is worth waiting out.
+type Trouble uint8
+
+// The kinds of trouble.
+const (
+	Outage  Trouble = iota // it may or may not pass
+	Passing                // the server is there, and will soon be ready
+	Lasting                // asking again cannot help
+)
+
+// A Receipt names one grant. Redis renews and releases only for the very same text.
+type Receipt struct {
+	Text  string
+	Fence int64
+	Lease time.Duration
+	Limit int
+}
+
+// receipt reads the rest of the text as a receipt.
+func (s *scanner) receipt() Receipt {
+	text := strings.Clone(s.rest) // or a long hold would keep its whole call's result in memory
+	if version, id := s.word(), s.word(); version != "1" || id == "" {
+		s.malformed = true
+	}
+	r := Receipt{Text: text, Fence: s.number(), Lease: s.millis(), Limit: s.count()}
+	s.malformed = s.malformed || r.Fence == 0 || r.Lease <= 0
+	return r
+}
+
+// SplitReplies returns the want replies in a call's result. It uses buffer if that has room.
+func SplitReplies(result string, want int, buffer []string) ([]string, error) {
+	replies, s := slices.Grow(buffer[:0], want), scanner{rest: result}
+	for s.rest != "" && !s.malformed {
+		var sized bool
+		if s.rest, sized = strings.CutPrefix(s.rest, "$"); sized {
+			replies = append(replies, s.sized())
+			s.until("\n")
+		} else {
+			replies = append(replies, s.until("\n"))
+		}
+	}
+	if s.malformed || len(replies) != want {
+		return nil, fmt.Errorf("%d replies from Redis to %d requests", len(replies), want)
+	}
+	return replies, nil
+}
+
+// ParseReply reads one of the texts from SplitReplies. The error is the script's, or says that the
+// text is malformed.
+func ParseReply(text string) (r Reply, err error) {
+	s := scanner{rest: text}
+	switch r.Status = Status(s.word()); r.Status {
+	case "1": // a compact grant is only its receipt
+		s.rest = text
+		r.Status, r.Count, r.Receipt, r.Compact = StatusGranted, 1, s.receipt(), true
+		r.Time = r.Receipt.Lease
+	case StatusGranted:
+		r.Time, r.Count, r.Receipt = s.millis(), s.count(), s.receipt()
+	case StatusHeld:
+		r.Time, r.Count, r.RemoteReleases = s.millis(), s.count(), s.number()
+	case StatusWaiting, StatusBusy, StatusQuiet:
+		r.Time = s.millis()
+	case StatusFound:
+		r.RemoteReleases, r.Receipt = s.number(), s.receipt()
+	case StatusEntries:
+		r.Page = s.rest
+	case StatusForeign:
+		r.Time = s.millis()
+		err = foreignKeyError(s.word(), r.Time)
+	case statusDeep:
+		err = ErrTooDeep
+	case statusError:
+		err = errors.New(s.rest)
+	case StatusOK, StatusGone, StatusMore, StatusAgain, StatusUpgrade, StatusEvicted:
+	default:
+		s.malformed = true
+	}
+	if s.malformed {
+		return Reply{}, unexpected(text)
+	}
+	return r, err
+}
+
+func unexpected(text string) error { return fmt.Errorf("unexpected reply from Redis: %.200q", text) }
+
+// foreignKeyError returns nil if a key that this library did not make looks like another's lock.
+func foreignKeyError(kind string, ttl time.Duration) error {
+	switch {
+	case ttl < 0:
+		return fmt.Errorf("the key holds a %s with no TTL, so it is not a lock", kind)
+	case kind != "string" && kind != "hash":
+		return fmt.Errorf("the key holds a %s, so it is not a lock", kind)
+	}
+	return nil
+}
+
+// An Entry is one holder or waiter. An owner that holds from several places has an entry for each.
+type Entry struct {
+	Owner string
+	Fence int64 // 0 for a waiter
+	Count int   // 0 for a waiter, and for a lock that only MinHold keeps closed
+	TTL   time.Duration
+	Limit int
+}
+
+// ParsePage appends the entries of a page to entries. The bookmark is empty on the last page.
+func ParsePage(page string, entries []Entry) (_ []Entry, bookmark string, err error) {
+	s := scanner{rest: page}
+	for bookmark = s.word(); s.rest != "" && !s.malformed; {
+		e := Entry{Fence: s.number(), Count: s.count(), TTL: s.millis(), Limit: s.count()}
+		e.Owner = ownerOfField(s.sized())
+		entries = append(entries, e)
+	}
+	if s.malformed {
+		return nil, "", unexpected(page)
+	}
+	return entries, bookmark, nil
+}
