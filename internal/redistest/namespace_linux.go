@@ -62,8 +62,8 @@ func runIsolated() error {
 	DieWithParent(cmd)
 	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWNET
 	runtime.LockOSThread() // the child dies with the thread that starts it
-	defer runtime.UnlockOSThread()
 	if err := cmd.Start(); err != nil {
+		runtime.UnlockOSThread()
 		return err
 	}
 	_ = cmd.Wait() // the status says it all
