@@ -1,0 +1,85 @@
+package reentrant_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/reentrant/reentrant"
+)
+
+// hourLease keeps a renewal from being what tells the holder.
+var hourLease = reentrant.WithLease(time.Hour)
+
+func TestAHolderHearsOfARemovalFirst(t *testing.T) {
+	everywhere(t, func(d deployment) {
+		operator := d.client()
+		for what, remove := range map[string]func(name string) error{
+			"FLUSHALL":    func(string) error { return d.rdb.FlushAll(d.ctx).Err() },
+			"FLUSHDB":     func(string) error { return d.rdb.FlushDB(d.ctx).Err() },
+			"ForceUnlock": func(name string) error { return operator.ForceUnlock(d.ctx, name) },
+		} {
+			name, c := d.tag+what, d.client(hourLease)
+
+			// The client has not subscribed yet.
+			lockCtx, _ := d.lock(d.ctx, c, name)
+			d.ok(remove(name))
+			d.ok(try(d.ctx, operator, name))
+			d.is(context.Cause(lockCtx), reentrant.ErrLost)
+
+			lockCtx, _ = d.lock(d.ctx, c, name)
+			d.awaitSubscribed(c)
+			d.ok(remove(name))
+			d.ok(try(d.ctx, d.client(), name))
+			d.is(context.Cause(lockCtx), reentrant.ErrLost)
+
+			lockCtx, _ = d.lock(d.ctx, c, name)
+			heard := make(chan error, 1)
+			go func() { heard <- operator.Do(d.ctx, name, func(context.Context) error { return context.Cause(lockCtx) }) }()
+			d.awaitLine(c, name, 1)
+			d.ok(remove(name))
+			d.is(receive(d.rig, heard), reentrant.ErrLost)
+		}
+	})
+}
+
+// A new client waits for the replica before it raises the alarm. That must not use up the quiet time.
+func TestAHolderHearsOfAFlushFirstWhileAReplicaIsSilent(t *testing.T) {
+	r := realRig(t)
+	_, link := r.replica()
+	c, proxy := r.proxied(hourLease, reentrant.WithReplicas(0))
+	lockCtx, _ := r.lock(r.ctx, c, "a")
+	r.awaitSubscribed(c)
+	link.BlackHole()
+	beat := proxy.HoldReply("check")
+	receive(r, beat.Sprung) // the next is half a second away
+	r.ok(r.rdb.FlushAll(r.ctx).Err())
+	proxy.Delay(5 * time.Millisecond)
+	beat.Release()
+	r.ok(try(r.ctx, r.client(), "a"))
+	r.is(context.Cause(lockCtx), reentrant.ErrLost)
+}
+
+func TestARawDeleteIsNoticedWithoutARenewal(t *testing.T) {
+	r := realRig(t)
+	c := r.client(hourLease)
+	var holders []context.Context
+	for _, name := range manyNames(256) {
+		lockCtx, _ := r.lock(r.ctx, c, name)
+		holders = append(holders, lockCtx)
+	}
+	r.awaitSubscribed(c)
+	deleted := manyNames(256)[200]
+	r.ok(r.rdb.Del(r.ctx, "lock:"+deleted).Err())
+	r.ok(try(r.ctx, r.client(), deleted))
+	r.ends(holders[200], reentrant.ErrLost)
+	r.ok(context.Cause(holders[199]))
+}
+
+func TestAHolderThatMayNotSubscribeStillHears(t *testing.T) {
+	r := realRig(t)
+	c := clientOn(t, r.as(r.addr, allBut("resetchannels")...), hourLease)
+	lockCtx, _ := r.lock(r.ctx, c, "a")
+	r.ok(r.rdb.FlushAll(r.ctx).Err())
+	r.ends(lockCtx, reentrant.ErrLost)
+}
