@@ -49,7 +49,7 @@ func TestDoAllTakesFreeNamesInOneRoundTrip(t *testing.T) {
 }
 
 func TestDoAllTakesAThousandNames(t *testing.T) {
-	r := realRig(t)
+	r := heavyRig(t)
 	c := r.client()
 	r.ok(c.DoAll(r.ctx, manyNames(1000), func(ctx context.Context) error {
 		equal(r, "keys", r.rdb.DBSize(ctx).Val(), 1001)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,7 +18,10 @@ import (
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
-func TestMain(m *testing.M) { redistest.Main(m) }
+func TestMain(m *testing.M) {
+	redistest.OverlapWaits()
+	redistest.Main(m)
+}
 
 // shortLease is short enough to wait out, and long enough to be renewed on a busy test machine.
 const shortLease = 900 * time.Millisecond
@@ -44,6 +48,17 @@ func contract(t *testing.T, test func(r *rig)) {
 // realRig is for a parallel test of what miniredis cannot do.
 func realRig(t *testing.T, settings ...string) *rig {
 	t.Parallel()
+	return heavyRig(t, settings...)
+}
+
+// heavyContract is contract for a test that keeps a core busy. It runs alone, before the parallel tests.
+func heavyContract(t *testing.T, test func(r *rig)) {
+	t.Run("miniredis", func(t *testing.T) { test(newRig(t, redistest.Mini(t), nil)) })
+	t.Run("redis", func(t *testing.T) { test(heavyRig(t)) })
+}
+
+// heavyRig is realRig for a test that keeps a core busy. It runs alone, before the parallel tests.
+func heavyRig(t *testing.T, settings ...string) *rig {
 	s := redistest.Start(t, settings...)
 	return newRig(t, s.Addr, s)
 }
@@ -102,11 +117,12 @@ func (r *rig) is(err, want error) {
 	}
 }
 
-// says checks for an error that names its cause and does not pass for a busy lock.
-func (r *rig) says(err error, text string) {
+// says checks for an error that names its cause, in any of these wordings, and does not pass for a busy lock.
+func (r *rig) says(err error, wordings ...string) {
 	r.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) || errors.Is(err, reentrant.ErrBusy) {
-		r.Fatalf("got error %v, want one that says %q", err, text)
+	said := func(text string) bool { return strings.Contains(err.Error(), text) }
+	if err == nil || !slices.ContainsFunc(wordings, said) || errors.Is(err, reentrant.ErrBusy) {
+		r.Fatalf("got error %v, want one that says %q", err, wordings)
 	}
 }
 

@@ -41,7 +41,7 @@ func (r *rig) fillWithReaders() map[reentrant.Owner]*reentrant.Hold {
 }
 
 func TestInspectReadsALargeLockInPages(t *testing.T) {
-	contract(t, func(r *rig) {
+	heavyContract(t, func(r *rig) {
 		holds := r.fillWithReaders()
 		c, trips := r.counted()
 		r.queue(r.ctx, r.client(), c, "a")
@@ -71,7 +71,7 @@ func (r *rig) betweenPages(meddle func()) *reentrant.Client {
 }
 
 func TestPagesGrowOverASlowNetwork(t *testing.T) {
-	r := realRig(t)
+	r := heavyRig(t)
 	r.fillWithReaders()
 	c := r.betweenPages(func() { time.Sleep(1100 * time.Millisecond) }) // one round trip's delay
 	r.ok(r.rdb.ConfigSet(r.ctx, "slowlog-log-slower-than", "0").Err())
@@ -83,7 +83,7 @@ func TestPagesGrowOverASlowNetwork(t *testing.T) {
 }
 
 func TestInspectStartsOverWhenItsBookmarkLeaves(t *testing.T) {
-	contract(t, func(r *rig) {
+	heavyContract(t, func(r *rig) {
 		holds := r.fillWithReaders()
 		bookmarked := holds[r.inspect(r.client(), "a").Holders[200].Owner]
 		c := r.betweenPages(func() { _ = bookmarked.Unlock() })
@@ -93,7 +93,7 @@ func TestInspectStartsOverWhenItsBookmarkLeaves(t *testing.T) {
 
 // Between two pages, the line moves on so far that the second would begin with the new holder.
 func TestInspectNeverShowsTwoExclusiveHolders(t *testing.T) {
-	r := realRig(t)
+	r := heavyRig(t)
 	c := r.client()
 	_, holder := r.lock(r.ctx, c, "a")
 	turns := make(chan locked, 210)
@@ -112,7 +112,7 @@ func TestInspectNeverShowsTwoExclusiveHolders(t *testing.T) {
 }
 
 func TestManyInspectionsShareACallOrWaitForTheNext(t *testing.T) {
-	r := realRig(t)
+	r := heavyRig(t)
 	r.fillWithReaders()
 	c := r.client()
 	var inspectors errgroup.Group
@@ -129,7 +129,7 @@ func TestManyInspectionsShareACallOrWaitForTheNext(t *testing.T) {
 }
 
 func TestForceUnlockRemovesManyHoldersInSeveralCalls(t *testing.T) {
-	contract(t, func(r *rig) {
+	heavyContract(t, func(r *rig) {
 		r.fillWithReaders()
 		c, trips := r.counted()
 		writer := r.queue(r.ctx, r.client(), c, "a")

@@ -19,8 +19,7 @@ func TestAMillionNamesLeaveNothing(t *testing.T) {
 	if testing.Short() {
 		names /= 10
 	}
-	s := redistest.Start(t)
-	r := newRig(t, s.Addr, s)
+	r := heavyRig(t)
 	c := r.client()
 	ctx, cancel := context.WithCancel(t.Context()) // a parent that must not collect children
 	defer cancel()

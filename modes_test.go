@@ -45,7 +45,7 @@ func TestReadersCoexistAndWritersDoNotStarve(t *testing.T) {
 }
 
 func TestAThousandReadersAreAdmittedTogether(t *testing.T) {
-	r := realRig(t)
+	r := heavyRig(t)
 	c := r.client()
 	_, writer := r.lock(r.ctx, c, "a")
 	var readers []<-chan locked
@@ -152,7 +152,7 @@ func TestTheKeyDoesNotOutlastTheReaderThatIsLeft(t *testing.T) {
 }
 
 func TestAReaderDoesNotWaitForOthersToBeLookedOver(t *testing.T) {
-	r := realRig(t)
+	r := heavyRig(t)
 	c, trips := r.counted(reentrant.WithLease(time.Hour))
 	for range 500 {
 		r.lock(r.ctx, c, "a", reentrant.Shared())

@@ -141,7 +141,7 @@ func TestANamedOwnersQueuedWorkerDoesNotRushIn(t *testing.T) {
 }
 
 func TestAnOwnersDeadEntriesGoInSeveralCalls(t *testing.T) {
-	r := realRig(t)
+	r := heavyRig(t)
 	ctx, crashed := reentrant.WithOwner(r.ctx, "request"), r.client(reentrant.WithLease(shortLease))
 	c, trips := r.counted(reentrant.WithLease(time.Hour))
 	r.lock(r.ctx, c, "a", reentrant.Shared()) // keeps the key alive

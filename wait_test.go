@@ -147,7 +147,7 @@ func TestTheLineSurvivesACrashedHolder(t *testing.T) {
 
 // Were each dead waiter to cost even a second, this would outlast the test's patience.
 func TestDeadWaitersExpireTogether(t *testing.T) {
-	r := realRig(t)
+	r := heavyRig(t)
 	c := r.client()
 	dead, proxy := r.proxied()
 	_, h := r.lock(r.ctx, c, "a")

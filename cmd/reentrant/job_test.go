@@ -70,6 +70,7 @@ func TestLossAsksTheJobAndItsChildrenToStop(t *testing.T) {
 }
 
 func TestLossKillsWhatOutstaysTheGrace(t *testing.T) {
+	t.Parallel()
 	for name, script := range map[string]string{
 		"the job":                 `trap "" TERM; echo ready; exec sleep 60`,
 		"a child of a job gone":   `(trap "" TERM; echo ready; exec sleep 60) & wait`,
@@ -85,12 +86,14 @@ func TestLossKillsWhatOutstaysTheGrace(t *testing.T) {
 }
 
 func TestLossWithoutGraceKillsAtOnce(t *testing.T) {
+	t.Parallel()
 	s := miniSite(t)
 	p := s.startScript(`trap "echo asked" TERM; echo ready; read _`, "--max-hold=2s", "--grace=0").expect("ready")
 	equal(t, "output", p.finish(exitLost, "MaxHold was reached"), "")
 }
 
 func TestAnOutageStopsTheJob(t *testing.T) {
+	t.Parallel()
 	s := miniSite(t)
 	proxy := faultproxy.Start(t, s.addr)
 	p := s.startScript("echo ready; sleep 60; true", shortLease, "--redis=redis://"+proxy.Addr).expect("ready")

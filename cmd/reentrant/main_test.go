@@ -15,6 +15,7 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
+	redistest.OverlapWaits()
 	redistest.Main(m)
 }
 

@@ -48,6 +48,7 @@ func TestRunWaitsItsTurn(t *testing.T) {
 }
 
 func TestRunGivesUpWhenBusy(t *testing.T) {
+	t.Parallel()
 	s := miniSite(t)
 	s.hold("job", "other")
 	equal(t, "output", s.start("run", "job", "--wait", "0", "--", "echo").finish(exitBusy, `lock "job": lock is busy`), "")
@@ -106,6 +107,7 @@ func TestRunReportsACommandThatCannotStart(t *testing.T) {
 }
 
 func TestRunKeepsTheExitCodeWhenTheReleaseFails(t *testing.T) {
+	t.Parallel()
 	s := miniSite(t)
 	proxy := faultproxy.Start(t, s.addr)
 	p := s.startScript("echo ready; read _; exit 3", "--lease=1h", "--redis=redis://"+proxy.Addr).expect("ready")
@@ -161,6 +163,7 @@ func TestHelpNeedsNoServerAndShowsNoPassword(t *testing.T) {
 }
 
 func TestEveryCommandReportsAnOutage(t *testing.T) {
+	t.Parallel()
 	proxy := faultproxy.Start(t, redistest.Mini(t))
 	s := siteAt(t, proxy.Addr)
 	proxy.Refuse()

@@ -67,6 +67,7 @@ func TestTLS(t *testing.T) {
 }
 
 func TestSentinel(t *testing.T) {
+	t.Parallel()
 	group := redistest.StartSentinelGroup(t, 1)
 	addrs := redistest.Addrs(group.Sentinels)
 	s := newSite(t, fmt.Sprintf("redis://%s?addr=%s&master_name=%s", addrs[0], addrs[1], redistest.SentinelName), group.Client(t))
@@ -80,6 +81,7 @@ func clusterSite(tb testing.TB, cluster *redistest.Cluster) *site {
 }
 
 func TestCluster(t *testing.T) {
+	t.Parallel()
 	cluster := redistest.StartCluster(t, false)
 	s := clusterSite(t, cluster)
 	s.exercise(100)

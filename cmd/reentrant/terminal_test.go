@@ -151,6 +151,7 @@ func TestCtrlZSuspendsAndFgResumes(t *testing.T) {
 }
 
 func TestAJobSuspendedPastItsLeaseIsStoppedOnResuming(t *testing.T) {
+	t.Parallel()
 	s := miniSite(t)
 	term := s.openTerminal().enter("reentrant run " + shortLease + " job -- " + reader).await("ready1")
 	term.press(ctrlZ).await("Stopped").await(prompt)
@@ -159,6 +160,7 @@ func TestAJobSuspendedPastItsLeaseIsStoppedOnResuming(t *testing.T) {
 }
 
 func TestAJobThatIgnoresCtrlZStaysRenewed(t *testing.T) {
+	t.Parallel()
 	s := miniSite(t)
 	term := s.openTerminal().enter("reentrant run " + shortLease + ` job -- sh -c 'trap "" TSTP; echo ready; read _'`)
 	term.await("ready").press(ctrlZ)

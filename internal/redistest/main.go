@@ -1,7 +1,10 @@
 package redistest
 
 import (
+	"flag"
 	"log/slog"
+	"runtime"
+	"strconv"
 	"testing"
 
 	"github.com/redis/go-redis/v9/logging"
@@ -18,3 +21,15 @@ func Main(m *testing.M) {
 		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9.(*clusterStateHolder).LazyReload.func1"),
 	)
 }
+
+// OverlapWaits raises the default of -parallel, which is the number of cores, for a package whose
+// parallel tests mostly wait. Call it before Main. In such a package, a test that keeps a core busy
+// must not be parallel, or it would starve the tests with short leases.
+func OverlapWaits() {
+	if err := flag.Set("test.parallel", strconv.Itoa(max(overlappingTests, runtime.GOMAXPROCS(0)))); err != nil {
+		panic(err)
+	}
+}
+
+// overlappingTests is low enough for two cores to keep up with the servers that the tests start.
+const overlappingTests = 16
