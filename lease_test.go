@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/internal/faultproxy"
@@ -122,7 +123,7 @@ func TestAGrantThatArrivesAfterItsLeaseIsNotUsed(t *testing.T) {
 			_, rival := r.lock(r.ctx, r.client(), "a")
 			trap.Release()
 			if wait == 0 {
-				equal(r, "a hold was returned", receive(r, late).err == nil, false)
+				r.says(receive(r, late).err, "after its lease")
 				r.ok(rival.Unlock())
 				continue
 			}
@@ -160,7 +161,7 @@ func TestRenewalKeepsTryingThroughAnOutage(t *testing.T) {
 		c, proxy := r.proxied(hook, log.option())
 		lockCtx, _ := r.lock(r.ctx, c, "a", reentrant.Lease(4*shortLease))
 		proxy.Refuse()
-		equal(r, "the renewal failed", receive(r, renewed) != nil, true)
+		r.says(receive(r, renewed), "EOF", "connection reset", "broken pipe") // by when the proxy hangs up
 		proxy.Heal()
 		r.awaitRenewals(renewed, 3)
 		r.ok(lockCtx.Err())
@@ -178,7 +179,52 @@ func TestLocksOutliveAnExhaustedPool(t *testing.T) {
 	r.ok(lockCtx.Err())
 }
 
-func TestUnlockInAPartitionEndsRenewal(t *testing.T) {
+func TestLocksOutliveBothPoolsBeingFullForAWhile(t *testing.T) {
+	r := realRig(t)
+	rdb := redistest.Closing(t, redis.NewClient(&redis.Options{
+		Addr: r.addr, PoolSize: 1, PipelinePoolSize: 1, PoolTimeout: 10 * time.Millisecond, ReadTimeout: redistest.Patience,
+	}))
+	hook, renewed := renewals()
+	lockCtx, h := r.lock(r.ctx, clientOn(t, rdb, hook), "a", reentrant.Lease(6*shortLease))
+
+	// Locks use the pipeline pool, and the main pool when that is full. These pipelines do the same.
+	var application errgroup.Group
+	for blocked := range 2 {
+		application.Go(func() error {
+			pipeline := rdb.Pipeline()
+			pipeline.BLPop(r.ctx, 0, "jobs")
+			_, err := pipeline.Exec(r.ctx)
+			return err
+		})
+		redistest.Eventually(r, "the pipeline has a connection", func() bool {
+			return r.rdb.InfoMap(r.ctx, "clients").Item("Clients", "blocked_clients") == strconv.Itoa(blocked+1)
+		})
+	}
+	r.is(receive(r, renewed), redis.ErrPoolTimeout)
+
+	r.ok(r.rdb.RPush(r.ctx, "jobs", 1, 2).Err())
+	r.ok(application.Wait())
+	r.awaitRenewals(renewed, 3) // so the first lease has run out
+	r.ok(lockCtx.Err())
+	r.ok(h.Unlock())
+}
+
+func TestAFailedUnlockEndsRenewal(t *testing.T) {
+	contract(t, func(r *rig) {
+		hook, renewed := renewals()
+		c, proxy := r.proxied(hook)
+		_, h := r.lock(r.ctx, c, "a", reentrant.Lease(2*shortLease))
+		r.awaitRenewals(renewed, 1)
+		for range 100 { // no attempt at the release arrives, though a renewal would
+			proxy.HoldRequest("release")
+		}
+		r.says(h.Unlock(), "no answer")
+		equal(r, "key exists, two leases later", r.exists("a"), false)
+		equal(r, "further renewals", len(renewed), 0)
+	})
+}
+
+func TestAReleaseOutlastsAPartition(t *testing.T) {
 	contract(t, func(r *rig) {
 		c, proxy := r.proxied()
 		_, h := r.lock(r.ctx, c, "a", reentrant.Lease(time.Hour))

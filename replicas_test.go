@@ -76,7 +76,8 @@ func TestAPrimaryThatDiesEarlyGrantedNothing(t *testing.T) {
 	direct := lockLater(r.ctx, c, "direct")
 	r.says(receive(r, direct).err, "replica")
 	r.server.Kill()
-	r.says(receive(r, waiter).err, "")
+	// MaxWait may pass between two requests to the dead server, or during one.
+	r.says(receive(r, waiter).err, "connection refused", "no answer")
 
 	r.ok(replica.rdb.ReplicaOf(r.ctx, "no", "one").Err())
 	r.ok(try(r.ctx, replica.client(), "direct"))

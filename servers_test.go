@@ -92,8 +92,9 @@ func TestWithoutChannelRightsOrInfo(t *testing.T) {
 func TestAScriptThatFailsHalfWayLeavesNoKeyWithoutATTL(t *testing.T) {
 	r := realRig(t)
 	c := clientOn(t, r.user("-pexpire")())
-	r.says(try(r.ctx, c, "thin"), "")
-	r.says(try(r.ctx, c, "full", reentrant.MaxHold(time.Hour)), "")
+	denied := []string{"can't run this command", "no permissions to run the 'pexpire' command"} // by server version
+	r.says(try(r.ctx, c, "thin"), denied...)
+	r.says(try(r.ctx, c, "full", reentrant.MaxHold(time.Hour)), denied...)
 	equal(r, "key exists", r.exists("thin") || r.exists("full"), false)
 }
 

@@ -222,6 +222,29 @@ func TestWaitersGetTheLockWhateverTheSubscriptionDoes(t *testing.T) {
 	})
 }
 
+func TestAReleaseBeforeTheSubscriptionIsNoticedPromptly(t *testing.T) {
+	contract(t, func(r *rig) {
+		c := r.client()
+		waiting, proxy := r.proxied()
+		subscription := proxy.HoldRequest("subscribe")
+		_, h := r.lock(r.ctx, c, "a")
+		waiter := r.queue(r.ctx, waiting, c, "a")
+		receive(r, subscription.Sprung)
+
+		// The waiter polls once a second, so only the subscription can bring the lock sooner than that.
+		poll := proxy.HoldReply("acquire")
+		receive(r, poll.Sprung)
+		polled := time.Now()
+		poll.Release()
+		r.ok(h.Unlock())
+		subscription.Release()
+		r.granted(waiter)
+		if took := time.Since(polled); took > 800*time.Millisecond {
+			r.Fatalf("the lock came after %v, as late as the next poll", took)
+		}
+	})
+}
+
 func TestOneSubscriptionServesAllNames(t *testing.T) {
 	contract(t, func(r *rig) {
 		holder, c := r.client(), r.client()
