@@ -34,26 +34,32 @@ const (
 // An acquisition is one call that takes one name or many.
 type acquisition struct {
 	lockOptions
-	client    *Client
-	ctx       context.Context // the caller's, with each hold so far derived from the one before
-	named     *Owner          // from WithOwner, or nil
-	by        entryPoint
-	goroutine int64
-	began     clock.Instant
-	giveUpAt  clock.Instant // 0 for never
-	waitedFor string        // the last name that it had to wait for
+	client       *Client
+	ctx          context.Context // the caller's, with each hold so far derived from the one before
+	named        *Owner          // from WithOwner, or nil
+	by           entryPoint
+	goroutine    int64
+	began        clock.Instant
+	giveUpAt     clock.Instant // 0 for never
+	caller       callSite
+	alone        bool   // it is for one name
+	waitedFor    string // the last name that it had to wait for
+	waitReported bool   // the Waiting hook has been called, and Acquired has yet to say so
+	hookPanic    any    // of that hook
 }
 
 // acquire is the one way into a lock. It takes all of names, which are sorted and distinct, or none.
 // It appends their holds to holds, and the last one's ctx carries them all.
-func (c *Client) acquire(ctx context.Context, names []string, opts []LockOption, by entryPoint, holds []*Hold) ([]*Hold, error) {
-	a := acquisition{lockOptions: c.defaults, client: c, ctx: ctx, by: by, goroutine: goid.Get(), began: clock.Now()}
+func (c *Client) acquire(ctx context.Context, names []string, opts []LockOption, by entryPoint, caller callSite, holds []*Hold) ([]*Hold, error) {
+	a := acquisition{
+		lockOptions: c.defaults, client: c, ctx: ctx, by: by, caller: caller, alone: len(names) == 1,
+		goroutine: goid.Get(), began: clock.Now(),
+	}
 	name, err := a.prepare(names, opts)
 	if err == nil {
 		holds, name, err = a.takeAll(names, holds)
 	}
 	if err != nil {
-		undo(holds)
 		a.report(ctx, name, nil, err)
 		return nil, lockError("lock", name, err)
 	}
@@ -65,10 +71,10 @@ func (c *Client) acquire(ctx context.Context, names []string, opts []LockOption,
 		}
 	}()
 	for _, h := range holds {
-		if a.MinHold > 0 && h.level.Parent == nil {
-			c.table.commitMinHold(h.grant)
+		if l := h.level; a.MinHold > 0 && l.state.Parent == nil {
+			c.table.commitMinHold(l.grant)
 		}
-		a.report(ctx, h.grant.name, h, nil)
+		a.report(ctx, h.level.grant.name, h.level, nil)
 	}
 	delivered = true
 	return holds, nil
@@ -114,12 +120,17 @@ func (a *acquisition) takeAll(names []string, holds []*Hold) (_ []*Hold, failed 
 	if err == nil && len(names) > 1 {
 		failed, err = names[0], errs.OfContext(a.ctx) // an earlier name may have been lost meanwhile
 	}
+	if err != nil {
+		undo(holds)
+	}
 	return holds, failed, err
 }
 
 // An attempt is an acquisition's work on one name that it does not hold.
 type attempt struct {
 	grant *grant
+	hold  *Hold // nil until it is needed
+	wait  *wait // nil until it is needed
 	call  *transport.Call
 	place hold.Place
 }
@@ -135,14 +146,19 @@ func (a *acquisition) take(names []string, holds []*Hold) ([]*Hold, error) {
 	var oneCall [1]*transport.Call
 	attempts, calls := oneAttempt[:0], oneCall[:0]
 	for i, name := range names {
-		turn, err := a.takeOwnerTurn(name, i == 0)
-		if err != nil && i == 0 {
-			return holds, err
-		} else if err != nil {
+		at, asks, err := a.newAttempt(name, i == 0)
+		if err != nil && i > 0 {
 			break
 		}
-		at := attempt{grant: a.newGrant(name, turn)}
-		at.place.Terms = at.grant.state.Terms
+		if err == nil && !asks {
+			asks, err = a.follow(&at)
+		}
+		switch {
+		case err != nil:
+			return holds, err
+		case !asks:
+			return a.keep(&at, holds), nil
+		}
 		a.ask(&at, len(names) == 1 && a.maxWait > 0)
 		attempts, calls = append(attempts, at), append(calls, at.call)
 	}
@@ -167,16 +183,33 @@ func (a *acquisition) take(names []string, holds []*Hold) ([]*Hold, error) {
 	return holds, nil
 }
 
-// ask prepares the attempt's next request. queue says whether it joins the line.
-func (a *acquisition) ask(at *attempt, queue bool) {
+// newAttempt enters an attempt in the client's table. asks is false if it has joined another's place.
+func (a *acquisition) newAttempt(name string, mayWait bool) (at attempt, asks bool, _ error) {
+	claim := scopeOf(a.ctx).claimOn(a.client, name)
+	var turn *ownerTurn
+	if claim == nil {
+		var err error
+		if turn, err = a.takeOwnerTurn(name, mayWait); err != nil {
+			return at, false, err
+		}
+	}
+	mayShare := a.alone && a.maxWait > 0 && a.named == nil && claim == nil && hold.MayShare(&a.Terms)
+	g := a.newGrant(name, claim, mayShare)
+	g.turn, at.grant, at.place.Terms = turn, g, g.state.Terms
+	asks = a.add(&at, mayShare)
+	return at, asks, nil
+}
+
+// ask prepares the attempt's next request. mayQueue says whether it joins the line.
+func (a *acquisition) ask(at *attempt, mayQueue bool) {
 	c, g, now := a.client, at.grant, clock.Now()
-	at.place.Ask(now)
+	queue := at.place.Ask(now, mayQueue)
 	parameters := c.usualParameters
-	if at.place.Seq > 1 || !queue || g.state.Terms != &c.defaults.Terms {
-		parameters = a.Parameters(at.place.Seq, queue)
+	if at.place.Seq > 1 || queue != protocol.AtTheEnd || g.state.Terms != &c.defaults.Terms {
+		parameters = g.state.Terms.Parameters(at.place.Seq, queue)
 	}
 	at.call = c.transport.NewCall(protocol.Acquire(g.state.Key, g.id, g.state.Owner, parameters), now)
-	at.call.SlowPath, at.call.Late = at.place.Seq > 1, g
+	at.call.SlowPath, at.call.Late = at.place.Seq > 1 || at.place.Front, g
 }
 
 func (a *acquisition) awaitAnswer(at *attempt, limit clock.Instant) {
@@ -195,14 +228,20 @@ func (a *acquisition) answerLimit(now clock.Instant) clock.Instant {
 
 // admit makes a hold of the attempt's grant.
 func (a *acquisition) admit(at *attempt, holds []*Hold) ([]*Hold, error) {
-	h := &at.grant.outermost
-	a.initHold(h, at.grant, nil)
-	if !a.client.table.begin(at.grant, &at.place) {
-		undo([]*Hold{h})
+	g := at.grant
+	if at.hold == nil {
+		at.hold = a.newHold(&g.outermost, g, nil)
+	}
+	if !a.client.table.begin(g, &at.place) {
+		undo([]*Hold{at.hold})
 		return holds, ErrClosed
 	}
-	a.ctx = &h.context
-	return append(holds, h), nil
+	return a.keep(at, holds), nil
+}
+
+func (a *acquisition) keep(at *attempt, holds []*Hold) []*Hold {
+	at.hold.level.contended, a.ctx = a.waitedFor == at.grant.name, &at.hold.context
+	return append(holds, at.hold)
 }
 
 func (a *acquisition) withdrawUnanswered(attempts []attempt, limit clock.Instant) {
@@ -216,8 +255,8 @@ func (a *acquisition) withdrawUnanswered(attempts []attempt, limit clock.Instant
 func (a *acquisition) withdraw(attempts ...attempt) {
 	var cancels []*transport.Call
 	for i := range attempts {
-		if attempts[i].grant.abandon(); attempts[i].place.LeftSomething() {
-			cancels = append(cancels, attempts[i].grant.cancelCall())
+		if call := a.abandon(&attempts[i], false); call != nil {
+			cancels = append(cancels, call)
 		}
 	}
 	a.client.transport.Start(cancels...)
@@ -225,4 +264,21 @@ func (a *acquisition) withdraw(attempts ...attempt) {
 	for _, call := range cancels {
 		call.Await(context.Background(), limit, nil)
 	}
+}
+
+// abandon ends an attempt, and returns the call that undoes it, or nil. Others that wait in its place go on
+// there if it gives up for a reason of its own, which is certain if ownReason is set.
+func (a *acquisition) abandon(at *attempt, ownReason bool) *transport.Call {
+	c, failure := a.client, at.place.Refusal
+	if at.hold != nil {
+		at.hold.level.cancel(failure)
+	}
+	ownReason = ownReason || a.ctx.Err() != nil || a.giveUpAt != 0 && clock.Now() >= a.giveUpAt
+	if c.group.Stopped() {
+		ownReason, failure = false, ErrClosed
+	}
+	if inherited := c.table.abandon(at.grant, &at.place, ownReason, failure); inherited || !at.place.LeftSomething() {
+		return nil
+	}
+	return at.grant.cancelCall()
 }

@@ -24,6 +24,9 @@ var (
 	// ErrRecovering means that the server may have forgotten locks, as after a restart. It grants none
 	// until their holders have had time to put them back. See [WithRecovery].
 	ErrRecovering = errs.ErrRecovering
+	// ErrDeadlock means that a wait could never end, because it was in a cycle of holds and waits. Only
+	// one wait of the cycle fails, and its error lists the cycle.
+	ErrDeadlock = errs.ErrDeadlock
 	// ErrInvalid means bad input, such as an empty name or a negative lease. Nothing was changed.
 	ErrInvalid = errs.ErrInvalid
 )
@@ -31,7 +34,7 @@ var (
 // An Error records the operation and the lock that an error belongs to. It lets a caller tell the
 // ErrBusy of a lock taken inside its fn from that of its own.
 type Error struct {
-	Op   string // "lock", "unlock", "fence", "inspect" or "force unlock"
+	Op   string // "lock", "unlock", "downgrade", "fence", "token", "inspect", "watch" or "force unlock"
 	Name string
 	Err  error
 }

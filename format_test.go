@@ -75,8 +75,10 @@ func TestAFullLockInFormat1IsReadAndWritten(t *testing.T) {
 		r.store("a", fullLock)
 		r.is(try(r.ctx, c, "a"), reentrant.ErrBusy)
 		state := r.inspect(c, "a")
-		state.Holders[0].TTL = 0
-		equal(r, "state", fmt.Sprint(state.Holders, state.Waiters), "[{ann 3 77 0s}] [{bob exclusive 0} {cy shared 0}]")
+		ann := state.Holders[0]
+		equal(r, "holders", fmt.Sprintln(len(state.Holders), ann.Owner, ann.Count, ann.Fence), "1 ann 3 77\n")
+		equal(r, "waiters", [2]reentrant.Waiter(state.Waiters), [2]reentrant.Waiter{{Owner: "bob", Mode: "exclusive"}, {Owner: "cy", Mode: "shared"}})
+		equal(r, "the length of the line", len(state.Waiters), 2)
 
 		notices := redistest.Closing(r.T, r.rdb.Subscribe(r.ctx, "reentrant:old"))
 		_, err := notices.Receive(r.ctx)

@@ -1,6 +1,7 @@
 package reentrant
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,40 +17,44 @@ import (
 type grant struct {
 	client   *Client
 	name     string
-	id       string
+	id       string       // changes only if it takes over another's place, before it becomes a hold
 	deadline atomic.Int64 // a copy of state.Deadline, so that a ctx can look without the mutex
 
 	tableEntry
 
-	mu        sync.Mutex // guards the changing parts of state and of each level's Hold
-	state     hold.Grant[*Hold]
-	outermost Hold
+	mu        sync.Mutex // guards the changing parts of state and of each level
+	state     hold.Grant[*level]
+	outermost level
 }
 
-// newGrant enters a new acquisition of name in the client's table.
-func (a *acquisition) newGrant(name string, turn *ownerTurn) *grant {
-	c, random := a.client, newUUID()
+// newGrant begins an acquisition of name. claim is what the caller's token says of it, or nil.
+func (a *acquisition) newGrant(name string, claim *protocol.Claim, mayShare bool) *grant {
+	c := a.client
+	randomOwner, randomID := newRandom()
 	// One string holds the key, the id and the owner, because each allocation shows in a lock's cost.
 	text := c.config.prefix.AppendLockKey(make([]byte, 0, 256), name)
 	keyEnd := len(text)
-	text = c.id.AppendID(text, random)
+	text = c.id.AppendID(text, randomID, mayShare, a.Label)
 	idEnd := len(text)
-	if a.named == nil {
-		text = appendOwner(text, a.goroutine, random)
+	if a.named == nil && claim == nil {
+		text = appendOwner(text, a.goroutine, randomOwner)
 	}
 	all := string(text)
 
 	g := &grant{client: c, name: name, id: all[keyEnd:idEnd]}
-	g.turn, g.named = turn, a.named != nil
-	g.state.Observer, g.state.Key, g.state.Owner = g, all[:keyEnd], all[idEnd:]
-	g.state.Terms, g.state.Local = &c.defaults.Terms, c.config.localReentry && !g.named
-	if g.named {
-		g.state.Owner = string(*a.named)
+	s := &g.state
+	s.Observer, s.Key, s.Owner, s.Terms = g, all[:keyEnd], all[idEnd:], &c.defaults.Terms
+	if a.Terms != c.defaults.Terms || claim != nil {
+		s.Terms = new(a.Terms)
 	}
-	if a.Terms != c.defaults.Terms {
-		g.state.Terms = new(a.Terms)
+	switch {
+	case claim != nil:
+		s.Owner, s.Terms.Maker = claim.Owner, claim.Maker()
+	case a.named != nil:
+		s.Owner, s.Named = string(*a.named), true
+	default:
+		s.Local = c.config.localReentry
 	}
-	c.table.add(g)
 	return g
 }
 
@@ -79,18 +84,29 @@ func (g *grant) cancelCall() *transport.Call {
 	return g.freeingCall(protocol.Cancel(g.state.Key, g.id, 0), clock.Now())
 }
 
-// abandon ends an acquisition that will not become a hold.
-func (g *grant) abandon() {
-	g.client.table.remove(g)
-	g.client.table.passTurn(g)
+// doLocked sends a request about the hold and returns its result. It lets go of g.mu meanwhile.
+func (g *grant) doLocked(verb protocol.Verb) protocol.Result {
+	call := g.newCallLocked(verb, clock.Now())
+	g.mu.Unlock()
+	defer g.mu.Lock()
+	return g.client.transport.Do(context.Background(), call)
+}
+
+// lockHeir locks and returns the grant that now has g's entry in Redis: g, or the last that it was passed on to.
+func (g *grant) lockHeir() *grant {
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.state.Abandon()
+	for g.heir != nil {
+		heir := g.heir
+		g.mu.Unlock()
+		g = heir
+		g.mu.Lock()
+	}
+	return g
 }
 
 // LateReply implements transport.LateReplier.
 func (g *grant) LateReply() {
-	g.mu.Lock()
+	g = g.lockHeir()
 	requests := g.state.LateReply(g.id)
 	g.mu.Unlock()
 	for _, r := range requests {
@@ -99,21 +115,24 @@ func (g *grant) LateReply() {
 }
 
 // LevelEnded implements hold.Observer.
-func (g *grant) LevelEnded(h *Hold, cause, detail error) {
-	h.cancel(cause)
-	if h.extra != nil && h.extra.cancelCleanup != nil {
-		h.extra.cancelCleanup(cause)
+func (g *grant) LevelEnded(l *level, cause, detail error) {
+	l.cancel(cause)
+	if l.extra != nil && l.extra.cancelCleanup != nil {
+		l.extra.cancelCleanup(cause)
 	}
-	if detail != nil && h.announced != 0 {
-		g.client.reportEndLater(h, detail)
+	if detail != nil && l.announced != 0 {
+		g.client.reportEndLater(l, detail)
 	}
 }
 
 // WaitEnded implements hold.Observer.
-func (*grant) WaitEnded(h *Hold) { close(h.extra.turn) }
+func (*grant) WaitEnded(l *level) { close(l.extra.turn) }
 
 // Lost implements hold.Observer.
 func (g *grant) Lost(why error) {
 	g.deadline.Store(0)
-	g.client.warn("reentrant: lock lost", "name", g.name, "fence", g.state.Receipt().Fence, "reason", why)
+	g.client.warn("reentrant: lock lost", "name", g.name, "fence", g.state.Fence(), "reason", why)
+	if g.state.Followed {
+		g.client.group.Go(func() { g.client.table.split(g) }) // the table's mutex comes before the grant's
+	}
 }

@@ -40,6 +40,9 @@ func (t *table) beatLocked(now clock.Instant, calls []*transport.Call) (_ []*tra
 		return calls, false
 	}
 	for _, g := range t.missed {
+		for g.heir != nil {
+			g = g.heir
+		}
 		calls = g.appendCheckLocked(calls, now)
 	}
 	t.missed, t.nextBeat = nil, 0

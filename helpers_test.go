@@ -15,6 +15,7 @@ import (
 
 	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/internal/faultproxy"
+	"github.com/reentrant/reentrant/internal/hold"
 	"github.com/reentrant/reentrant/internal/protocol"
 	"github.com/reentrant/reentrant/internal/redistest"
 )
@@ -216,6 +217,7 @@ func (r *rig) queue(ctx context.Context, c, observer *reentrant.Client, name str
 	before := len(r.inspect(observer, name).Waiters)
 	result := lockLater(ctx, c, name, opts...)
 	r.awaitLine(observer, name, before+1)
+	time.Sleep(hold.ShareWindow) // by the contract, a caller that came sooner could share its place
 	return result
 }
 

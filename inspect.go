@@ -26,7 +26,7 @@ const (
 // list some that never were there together, though never two exclusive holders.
 type State struct {
 	Mode    Mode
-	Limit   int           // the most holders, in ModeLimited
+	Limit   int           // the most holders, in ModeLimited: the lowest that one of them asked for
 	Holders []Holder      // oldest first
 	Fence   int64         // the newest holder's
 	TTL     time.Duration // until the lock is free if nobody renews it
@@ -51,6 +51,8 @@ type Holder struct {
 	Count int
 	Fence int64
 	TTL   time.Duration
+	Label string
+	Since time.Time // when it got the lock, on the server's clock
 }
 
 // A Waiter is one acquisition in a lock's line.
@@ -58,16 +60,15 @@ type Waiter struct {
 	Owner Owner
 	Mode  Mode
 	Limit int
+	Label string
+	Since time.Time // when it began to wait, on the server's clock; zero for a process of version 0.1
 }
 
 // Inspect returns a lock's holders and its line. It takes time in proportion to their number, and
 // the answer may be out of date on arrival: never use it to decide that work is safe.
 func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
 	entries, foreign, err := c.inspect(ctx, name)
-	if foreign.Mode == ModeForeign {
-		return foreign, nil
-	}
-	return stateOf(entries), lockError("inspect", name, err)
+	return stateOf(entries, foreign), lockError("inspect", name, err)
 }
 
 // ForceUnlock removes a lock's holders, whoever they are, and lets the line move on. A free lock is
@@ -81,16 +82,19 @@ func (c *Client) ForceUnlock(ctx context.Context, name string) error {
 }
 
 func (c *Client) forceUnlock(ctx context.Context, name string) error {
-	entries, foreign, err := c.inspect(ctx, name)
-	fence := stateOf(entries).Fence
-	if foreign.Mode == ModeForeign {
-		return fmt.Errorf("%w: the key belongs to another library", ErrBusy)
-	} else if fence == 0 {
-		return err
-	}
-
 	t, key := c.transport, c.config.prefix.LockKey(name)
-	if !c.loseOwn(name, entries, fence) {
+	var fence int64
+	// An evicted lock does not show its holders' fences. They put it back when they hear the first alarm.
+	for range 2 {
+		entries, foreign, err := c.inspect(ctx, name)
+		if fence = stateOf(entries, foreign).Fence; foreign != nil {
+			return fmt.Errorf("%w: the key belongs to another library", ErrBusy)
+		} else if fence == 0 {
+			return err
+		}
+		if c.loseOwn(name, entries, fence) {
+			break
+		}
 		if err := t.Do(ctx, t.NewCall(protocol.Revoke(key, fence), clock.Now())).Err; err != nil {
 			return err
 		}
@@ -98,6 +102,9 @@ func (c *Client) forceUnlock(ctx context.Context, name string) error {
 		case <-time.After(protocol.QuietTime):
 		case <-ctx.Done():
 			return errs.OfContext(ctx)
+		}
+		if !slices.ContainsFunc(entries, func(e protocol.Entry) bool { return e.Fence == protocol.StandInFence }) {
+			break
 		}
 	}
 	for began, size := clock.Now(), int64(forcePage); ; size = nextPage(size, began) {
@@ -112,9 +119,9 @@ func (c *Client) forceUnlock(ctx context.Context, name string) error {
 func (c *Client) loseOwn(name string, entries []protocol.Entry, fence int64) (all bool) {
 	own := map[int64]int{} // by fence
 	for g := range c.table.holdsOn(name) {
-		if r := g.state.Receipt(); r.Fence <= fence && g.state.Phase() != hold.Lost {
+		if g.state.Fence() <= fence && g.state.Phase() != hold.Lost {
 			g.state.Lose(hold.ErrForced)
-			own[r.Fence]++
+			own[g.state.Fence()]++
 		}
 	}
 	return !slices.ContainsFunc(entries, func(e protocol.Entry) bool {
@@ -132,41 +139,62 @@ func nextPage(size int64, began clock.Instant) int64 {
 }
 
 // inspect returns a lock's entries, or its State if it is another library's.
-func (c *Client) inspect(ctx context.Context, name string) (entries []protocol.Entry, foreign State, _ error) {
+func (c *Client) inspect(ctx context.Context, name string) (_ []protocol.Entry, foreign *State, _ error) {
 	if err := cmp.Or(c.checkUsable(name), errs.OfContext(ctx)); err != nil {
-		return nil, State{}, err
+		return nil, nil, err
 	}
-	t, key := c.transport, c.config.prefix.LockKey(name)
-	for began, size, bookmark := clock.Now(), int64(inspectPage), ""; ; size = nextPage(size, began) {
+	c.nameHolders(ctx, name)
+	return c.readEntries(ctx, c.config.prefix.LockKey(name), inspectPage, false)
+}
+
+// A readError is why a lock could not be read.
+type readError struct {
+	error
+	trouble protocol.Trouble
+}
+
+func (e readError) Unwrap() error { return e.error }
+
+// readEntries begins with a page of size. With holdersOnly it stops once it has seen a waiter.
+func (c *Client) readEntries(ctx context.Context, key string, size int64, holdersOnly bool) (entries []protocol.Entry, foreign *State, err error) {
+	t := c.transport
+	for began, bookmark := clock.Now(), ""; ; size = max(inspectPage, nextPage(size, began)) {
 		switch page := t.Do(ctx, t.NewCall(protocol.Inspect(key, size, bookmark), began)); {
 		case page.Err != nil:
-			return nil, State{}, page.Err
+			return nil, nil, readError{page.Err, page.Trouble}
 		case page.Status == protocol.StatusForeign:
-			return nil, State{Mode: ModeForeign, TTL: page.Time}, nil
+			return nil, &State{Mode: ModeForeign, TTL: page.Time}, nil
 		case page.Status == protocol.StatusGone:
 			entries, bookmark, size = nil, "", 2*size // or a lock that keeps changing might never be read
 		default:
-			var err error
-			if entries, bookmark, err = protocol.ParsePage(page.Page, entries); bookmark == "" {
-				return entries, State{}, err
+			entries, bookmark, err = protocol.ParsePage(page.Page, entries)
+			if bookmark == "" || holdersOnly && len(entries) > 0 && entries[len(entries)-1].Fence == 0 {
+				return entries, nil, err
 			}
 		}
 	}
 }
 
-func stateOf(entries []protocol.Entry) (s State) {
+func stateOf(entries []protocol.Entry, foreign *State) (s State) {
+	if foreign != nil {
+		return *foreign
+	}
 	for _, e := range entries {
 		mode, limit := modeOf(e.Limit)
+		var since time.Time
+		if e.Since != 0 {
+			since = time.UnixMilli(int64(e.Since))
+		}
 		if e.Fence == 0 {
-			s.Waiters = append(s.Waiters, Waiter{Owner(e.Owner), mode, limit})
+			s.Waiters = append(s.Waiters, Waiter{Owner(e.Owner), mode, limit, e.Label, since})
 			continue
 		}
-		s.Mode, s.Limit, s.Fence, s.TTL = mode, limit, max(s.Fence, e.Fence), max(s.TTL, e.TTL)
+		s.Mode, s.Limit, s.Fence, s.TTL = mode, min(limit, cmp.Or(s.Limit, limit)), max(s.Fence, e.Fence), max(s.TTL, e.TTL)
 		if last := len(s.Holders) - 1; last >= 0 && s.Holders[last].Fence == e.Fence {
 			s.Holders[last].Count += e.Count // the same owner, from another place
 			s.Holders[last].TTL = max(s.Holders[last].TTL, e.TTL)
 		} else if e.Count > 0 {
-			s.Holders = append(s.Holders, Holder{Owner(e.Owner), e.Count, e.Fence, e.TTL})
+			s.Holders = append(s.Holders, Holder{Owner(e.Owner), e.Count, e.Fence, e.TTL, e.Label, since})
 		}
 	}
 	// Holds that were put back are stored in the order of their return.

@@ -98,7 +98,7 @@ func TestInspectNeverShowsTwoExclusiveHolders(t *testing.T) {
 	_, holder := r.lock(r.ctx, c, "a")
 	turns := make(chan locked, 210)
 	for range cap(turns) {
-		go func() { turns <- <-lockLater(r.ctx, c, "a") }()
+		go func() { turns <- <-lockLater(r.ctx, c, "a", reentrant.Label("a place of its own")) }()
 	}
 	r.awaitLine(c, "a", cap(turns))
 

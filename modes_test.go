@@ -109,18 +109,35 @@ func TestLimitAdmitsThatMany(t *testing.T) {
 	contract(t, func(r *rig) {
 		c, two := r.client(), reentrant.Limit(2)
 		_, first := r.lock(r.ctx, c, "a", two)
-		r.is(try(r.ctx, c, "a", reentrant.Limit(5)), reentrant.ErrBusy)
 		r.is(try(r.ctx, c, "a", reentrant.Shared()), reentrant.ErrBusy)
 		_, second := r.lock(r.ctx, c, "a", two)
 		equal(r, "limit", r.inspect(c, "a").Limit, 2)
 
-		third, other := r.queue(r.ctx, c, c, "a", two), r.queue(r.ctx, c, c, "a", reentrant.Limit(5))
+		third, fourth := r.queue(r.ctx, c, c, "a", two), r.queue(r.ctx, c, c, "a", two)
 		r.ok(second.Unlock())
-		r.ok(r.granted(third).Unlock())
+		r.granted(third)
 		equal(r, "waiters", len(r.inspect(c, "a").Waiters), 1)
 		r.ok(first.Unlock())
-		r.granted(other)
+		r.granted(fourth)
+	})
+}
+
+func TestDifferentLimitsCoexistUpToTheLowest(t *testing.T) {
+	contract(t, func(r *rig) {
+		c, five := r.client(), reentrant.Limit(5)
+		_, old := r.lock(r.ctx, c, "a", reentrant.Limit(3))
+		r.lock(r.ctx, c, "a", five)
+		r.lock(r.ctx, c, "a", five)
+		r.is(try(r.ctx, c, "a", five), reentrant.ErrBusy)
+		equal(r, "limit", r.inspect(c, "a").Limit, 3)
+
+		line := []<-chan locked{r.queue(r.ctx, c, c, "a", five), r.queue(r.ctx, c, c, "a", five), r.queue(r.ctx, c, c, "a", five)}
+		r.ok(old.Unlock())
+		for _, waiter := range line {
+			r.granted(waiter)
+		}
 		equal(r, "limit", r.inspect(c, "a").Limit, 5)
+		r.is(try(r.ctx, c, "a", reentrant.Limit(9)), reentrant.ErrBusy)
 	})
 }
 

@@ -18,6 +18,7 @@ const (
 	maxLease      = 24 * time.Hour
 	maxNameBytes  = 4096
 	maxOwnerBytes = 512
+	maxLabelBytes = 256
 	maxNames      = 1000
 )
 
@@ -33,6 +34,7 @@ type config struct {
 	recovery     time.Duration
 	logger       *slog.Logger
 	hooks        []Hooks
+	defaults     []LockOption
 	err          error
 }
 
@@ -76,6 +78,12 @@ func WithRedissonWakeups() Option { return func(c *config) { c.wakeRedisson = tr
 // WithLogger sets where losses, failed renewals and unsafe server settings are logged. The default
 // is [slog.Default].
 func WithLogger(logger *slog.Logger) Option { return func(c *config) { c.logger = logger } }
+
+// WithDefaults gives every acquisition these options, before its own. For example, a [MaxHold] here
+// bounds every hold of a service. It may be given more than once.
+func WithDefaults(opts ...LockOption) Option {
+	return func(c *config) { c.defaults = append(c.defaults, opts...) }
+}
 
 // WithHooks adds observers. It may be given more than once.
 func WithHooks(hooks Hooks) Option { return func(c *config) { c.hooks = append(c.hooks, hooks) } }
@@ -146,6 +154,16 @@ func Grace(d time.Duration) LockOption {
 	}
 }
 
+// Label says what a holder or a waiter is doing, in up to 256 bytes. [Client.Inspect], [Client.Activity],
+// logs and errors show it. It grants nothing. It has no effect on a re-entry by ctx.
+func Label(text string) LockOption {
+	return func(o *lockOptions) {
+		if o.Label = text; len(text) > maxLabelBytes {
+			o.err = errors.Join(o.err, errs.Invalid("a Label is at most %d bytes long, got %d", maxLabelBytes, len(text)))
+		}
+	}
+}
+
 // Shared takes the lock as a reader: shared holders coexist, and exclude all others. Goroutines
 // under one shared hold take no turns. An exclusive holder may re-enter with Shared, and the hold
 // stays exclusive; a shared holder that asks for anything stricter gets [ErrUpgrade].
@@ -153,8 +171,8 @@ func Shared() LockOption { return func(o *lockOptions) { o.Limit = protocol.Shar
 
 // Limit takes one of n permits: a semaphore. Goroutines under one permit take turns.
 //
-// Holders coexist only if they agree on n. A caller with another n, or with [Shared], waits in line
-// until the lock is free, so no holder ever has more company than it asked for.
+// Holders with different values of n coexist up to the lowest, so a deploy can resize a semaphore, and
+// no holder ever has more company than it asked for. They do not coexist with [Shared] holders.
 func Limit(n int) LockOption {
 	return func(o *lockOptions) {
 		o.Limit, o.err = min(n, protocol.Shared-1), errors.Join(o.err, checkAtLeast("the Limit", n, 1))

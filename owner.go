@@ -9,6 +9,8 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/petermattis/goid"
+
+	"github.com/reentrant/reentrant/internal/protocol"
 )
 
 // An Owner is the token that a lock is held under: 1 to 512 bytes of anything.
@@ -20,16 +22,26 @@ var ownerPrefix = sync.OnceValue(func() string {
 })
 
 // NewOwner returns a token that nobody else has: <host>_<process>-<goroutine>_<uuid>.
-func NewOwner() Owner { return Owner(appendOwner(nil, goid.Get(), newUUID())) }
+func NewOwner() Owner {
+	owner, _ := newRandom()
+	return Owner(appendOwner(nil, goid.Get(), owner))
+}
 
 func appendOwner(text []byte, goroutine int64, id uuid.UUID) []byte {
 	text = strconv.AppendInt(append(text, ownerPrefix()...), goroutine, 10)
 	return append(append(text, '_'), id.String()...)
 }
 
-// newUUID reads the system's source each time. uuid.New may have been given a seeded or a buffered
-// one, which would repeat in two copies of one VM snapshot, and they would be one holder.
-func newUUID() uuid.UUID { return uuid.Must(uuid.NewRandomFromReader(rand.Reader)) }
+// newRandom returns the random parts of an owner and of an id, in one read and with no allocation, which
+// uuid.New cannot do. The bits come from the system, since a generator would repeat in two copies of one
+// VM snapshot, and they would be one holder.
+func newRandom() (owner uuid.UUID, id protocol.Random) {
+	var random [len(owner) + len(id)]byte
+	_, _ = rand.Read(random[:]) // never fails
+	owner, id = uuid.UUID(random[:len(owner)]), protocol.Random(random[len(owner):])
+	owner[6], owner[8] = owner[6]&0x0f|0x40, owner[8]&0x3f|0x80 // version 4
+	return owner, id
+}
 
 // WithOwner names the owner of the locks taken with the returned ctx, such as a request id.
 //
@@ -37,20 +49,26 @@ func newUUID() uuid.UUID { return uuid.Must(uuid.NewRandomFromReader(rand.Reader
 // not exclude each other, and each may release the others' levels with [Client.Unlock]. Only calls of
 // [Client.Do] and [Client.DoAll] that share the returned ctx take turns. Holds that ctx carries under
 // another owner are strangers to the returned ctx.
+//
+// To follow a call chain into another process, use [Client.Token] instead. With an owner, a callee takes
+// the lock anew if the caller has lost it, and its higher fence lets the caller's stale work through.
 func WithOwner(ctx context.Context, o Owner) context.Context {
 	return context.WithValue(ctx, scopeKey{}, &scope{named: &o, outer: scopeOf(ctx)})
 }
 
-// OwnerFrom returns the owner that ctx names, or else that of its innermost hold.
+// OwnerFrom returns the owner that ctx names, or else that of its innermost hold, as [Hold.Owner] does.
 func OwnerFrom(ctx context.Context) (Owner, bool) {
-	switch s := scopeOf(ctx); {
+	s := scopeOf(ctx)
+	for s != nil && s.claims != nil {
+		s = s.outer
+	}
+	switch {
 	case s == nil:
 		return "", false
-	case s.hold != nil:
-		return s.hold.Owner(), true
-	default:
-		return *s.named, true
+	case s.level != nil:
+		return s.level.grant.revealOwner(), true
 	}
+	return *s.named, true
 }
 
 // Detach returns a ctx with ctx's other values but no owner, holds or cancellation. Use it for work
@@ -61,12 +79,13 @@ func Detach(ctx context.Context) context.Context {
 
 type scopeKey struct{}
 
-// A scope is one link in the chain of owners and holds that a ctx carries, innermost first. It
+// A scope is one link in the chain of owners, tokens and holds that a ctx carries, innermost first. It
 // never changes once a ctx has it.
 type scope struct {
-	hold  *Hold  // nil for WithOwner
-	named *Owner // of the innermost WithOwner; each call of that makes its own
-	outer *scope
+	level  *level  // nil for WithOwner and WithToken
+	claims *claims // nil except for WithToken
+	named  *Owner  // of the innermost WithOwner; each call of that makes its own
+	outer  *scope
 }
 
 func scopeOf(ctx context.Context) *scope {
@@ -82,17 +101,17 @@ func (s *scope) namedOwner() (*Owner, error) {
 	return s.named, checkLength("owner", string(*s.named), maxOwnerBytes)
 }
 
-// holdsOn yields, for each hold on name that s carries, the innermost level.
-func (s *scope) holdsOn(c *Client, name string, yield func(*Hold) bool) {
+// levels yields the innermost level of each hold that s carries, innermost first.
+func (s *scope) levels(yield func(*level) bool) {
 	var renamed *Owner // by a WithOwner that came after the hold
 	for ; s != nil; s = s.outer {
-		switch h := s.hold; {
-		case h == nil:
-			if renamed == nil {
+		switch l := s.level; {
+		case l == nil:
+			if renamed == nil && s.claims == nil {
 				renamed = s.named
 			}
-		case h.grant.name == name && h.grant.client == c && (renamed == nil || string(*renamed) == h.grant.state.Owner):
-			if !yield(h) {
+		case renamed == nil || string(*renamed) == l.grant.state.Owner:
+			if !yield(l) {
 				return
 			}
 		}
@@ -100,21 +119,24 @@ func (s *scope) holdsOn(c *Client, name string, yield func(*Hold) bool) {
 }
 
 // innermost returns the innermost level on name, whatever its state, or nil.
-func (s *scope) innermost(c *Client, name string) (found *Hold) {
-	s.holdsOn(c, name, func(h *Hold) bool {
-		found = h
-		return false
-	})
-	return found
+func (s *scope) innermost(c *Client, name string) *level {
+	for l := range s.levels {
+		if l.grant.name == name && l.grant.client == c {
+			return l
+		}
+	}
+	return nil
 }
 
 // liveLevel returns the innermost level on name that has not been released, and why it no longer
 // holds the lock if it does not. The error is ErrNotHeld if there is no such level.
-func (s *scope) liveLevel(c *Client, name string) (found *Hold, err error) {
-	err = ErrNotHeld
-	s.holdsOn(c, name, func(h *Hold) bool {
-		found, err = h.liveLevel()
-		return found == nil
-	})
-	return found, err
+func (s *scope) liveLevel(c *Client, name string) (*level, error) {
+	for l := range s.levels {
+		if l.grant.name == name && l.grant.client == c {
+			if live, err := l.liveLevel(); live != nil {
+				return live, err
+			}
+		}
+	}
+	return nil, ErrNotHeld
 }

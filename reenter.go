@@ -35,15 +35,15 @@ func (a *acquisition) reenterAll(names []string, holds []*Hold) (_ []*Hold, rest
 	var oneCall [1]*transport.Call
 	counts, calls := one[:0], oneCall[:0]
 	for _, h := range holds {
-		if !h.grant.state.Local {
-			counts = append(counts, newCount(h))
+		if !h.level.grant.state.Local {
+			counts = append(counts, newCount(h.level))
 			calls = append(calls, counts[len(counts)-1].call)
 		}
 	}
 	a.client.transport.Start(calls...)
 	for _, count := range counts {
 		if err := a.awaitCount(count); err != nil {
-			return holds, nil, count.hold.grant.name, err
+			return holds, nil, count.level.grant.name, err
 		}
 	}
 	return holds, rest, "", nil
@@ -60,61 +60,59 @@ func (a *acquisition) reenter(name string) (*Hold, error) {
 			return nil, nil //nolint:nilnil // a stranger is no failure
 		case err != nil:
 			return nil, err
-		case a.Limit < parent.grant.state.Receipt().Limit:
-			return nil, ErrUpgrade
 		}
 		if err := errs.OfContext(a.ctx); err != nil {
 			return nil, err
 		}
-		h := new(Hold)
-		a.initHold(h, parent.grant, parent)
-		if err = a.enter(h); err == nil {
+		h := a.newHold(new(level), parent.grant, parent)
+		if err = a.enter(h.level); err == nil {
 			return h, nil
 		}
-		if h.cancel(err); !errors.Is(err, hold.ErrParentEnded) {
+		if h.level.cancel(err); !errors.Is(err, hold.ErrParentEnded) {
 			return nil, err
 		}
 	}
 }
 
-// enter puts h on its grant's stack, once it is h's turn.
-func (a *acquisition) enter(h *Hold) error {
-	g := h.grant
+// enter puts l on its grant's stack, once it is l's turn.
+func (a *acquisition) enter(l *level) error {
+	g := l.grant
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	if err := g.state.Enter(&h.level, a.maxWait > 0); err != nil || h.level.Entered() {
+	if err := g.state.Enter(&l.state, a.Limit, a.maxWait > 0); err != nil || l.state.Entered() {
+		g.mu.Unlock()
 		return err
 	}
 	turn := make(chan struct{})
-	h.rare().turn = turn
-
+	l.rare().turn = turn
 	g.mu.Unlock()
-	err := a.awaitTurn(g.name, turn)
-	g.mu.Lock()
 
-	if h.contended = true; h.level.Entered() {
+	err := a.awaitTurn(g.name, turn)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if l.contended = true; l.state.Entered() {
 		return nil // even if the wait ended at the same moment for another reason
 	}
-	g.state.Unqueue(&h.level)
+	g.state.Unqueue(&l.state)
 	return cmp.Or(err, hold.ErrParentEnded)
 }
 
 // A pendingCount is a re-entry that Redis has yet to count.
 type pendingCount struct {
-	hold           *Hold
+	level          *level
 	call           *transport.Call
 	remoteReleases int64
 }
 
-func newCount(h *Hold) pendingCount {
-	g := h.grant
+func newCount(l *level) pendingCount {
+	g := l.grant
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return pendingCount{h, g.newCallLocked(protocol.VerbCount, clock.Now()), g.state.RemoteReleases()}
+	return pendingCount{l, g.newCallLocked(protocol.VerbCount, clock.Now()), g.state.RemoteReleases()}
 }
 
 func (a *acquisition) awaitCount(count pendingCount) error {
-	c, h := a.client, count.hold
+	c, l := a.client, count.level
 	for {
 		result := count.call.Await(a.ctx, a.answerLimit(clock.Now()), c.group.Stopping())
 		if result.Err != nil {
@@ -123,14 +121,14 @@ func (a *acquisition) awaitCount(count pendingCount) error {
 				return errs.WithLastFailure(cmp.Or(errs.OfContext(a.ctx), result.Err), result.Err)
 			}
 		} else {
-			h.grant.mu.Lock()
-			done, err := h.grant.state.Counted(clock.Now(), &h.level, &result, count.remoteReleases)
-			h.grant.mu.Unlock()
+			l.grant.mu.Lock()
+			done, err := l.grant.state.Counted(clock.Now(), &l.state, &result, count.remoteReleases)
+			l.grant.mu.Unlock()
 			if done || err != nil {
 				return err
 			}
 		}
-		count = newCount(h)
+		count = newCount(l)
 		c.transport.Start(count.call)
 	}
 }

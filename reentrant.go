@@ -26,7 +26,9 @@ import (
 	"io/fs"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/redis/go-redis/v9"
 
@@ -75,6 +77,7 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reentrant: new client: %w", err)
 	}
+	openClients.Store(weak.Make(c), struct{}{})
 	return c, nil
 }
 
@@ -83,15 +86,19 @@ func newClient(rdb redis.UniversalClient, opts []Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{config: config, id: protocol.NewClientID(newUUID()), group: batch.NewGroup()}
-	c.defaults = lockOptions{Terms: protocol.Terms{Lease: config.lease}, maxWait: forever}
-	c.usualParameters = c.defaults.Parameters(1, true)
+	_, random := newRandom()
+	c := &Client{config: config, id: protocol.NewClientID(random), group: batch.NewGroup()}
+	c.defaults = lockOptions{Terms: protocol.Terms{Lease: config.lease}, maxWait: forever}.with(config.defaults)
+	if c.defaults.err != nil {
+		return nil, c.defaults.err
+	}
+	c.usualParameters = c.defaults.Parameters(1, protocol.AtTheEnd)
 	c.table.init(c)
 	c.inbox = inbox{client: c, rdb: rdb}
 	c.logs, c.events = newReportQueue(c.group), newReportQueue(c.group)
 	c.transport, err = transport.New(rdb, transport.Config{
 		Prefix: config.prefix, Scripts: scripts[config.wakeRedisson](), Replicas: config.replicas, Recovery: config.recovery,
-		Group: c.group, Replaced: c.inbox.resubscribe, Doubt: c.table.checkAll, Warn: c.warn,
+		Group: c.group, Replaced: c.inbox.resubscribe, Doubt: c.table.checkAll, Recovering: c.reportRecovery, Warn: c.warn,
 	})
 	return c, err
 }
@@ -102,7 +109,12 @@ func newClient(rdb redis.UniversalClient, opts []Option) (*Client, error) {
 // The result is fn's error, joined with [ErrLost] if the lock was lost, even where fn returned nil,
 // and with the error of a release that failed. So an error from Do does not mean that fn did nothing.
 func (c *Client) Do(ctx context.Context, name string, fn func(context.Context) error, opts ...LockOption) error {
-	return c.do(ctx, []string{name}, fn, opts)
+	var caller callSite
+	// Finding the caller would add a tenth to a local re-entry, and Do cannot be left unreleased.
+	if s := scopeOf(ctx); s == nil || s.level == nil || s.level.grant.name != name || !c.config.localReentry {
+		caller = callerOfCaller()
+	}
+	return c.do(ctx, []string{name}, fn, opts, caller)
 }
 
 // DoAll runs fn while it holds all of the names, or does not run it at all. fn's ctx carries every
@@ -112,17 +124,45 @@ func (c *Client) Do(ctx context.Context, name string, fn func(context.Context) e
 // It drops duplicates, re-enters the names that ctx holds, and waits for the rest in byte order, so
 // callers that hold nothing else cannot deadlock. Names that are free are taken in one round trip.
 func (c *Client) DoAll(ctx context.Context, names []string, fn func(context.Context) error, opts ...LockOption) error {
-	if len(names) == 0 || len(names) > maxNames {
-		return lockError("lock", "", errs.Invalid("DoAll takes 1 to %d names, got %d", maxNames, len(names)))
+	sorted, err := sortNames(names)
+	if err != nil {
+		return err
 	}
-	return c.do(ctx, slices.Compact(slices.Sorted(slices.Values(names))), fn, opts)
+	return c.do(ctx, sorted, fn, opts, callerOfCaller())
 }
 
-func (c *Client) do(ctx context.Context, names []string, fn func(context.Context) error, opts []LockOption) (err error) {
+// LockAll is [Client.DoAll] without fn. It returns the ctx that fn would get, and a func that releases
+// all the names, as [Hold.Unlock] does each. On failure it returns ctx itself and a nil func.
+func (c *Client) LockAll(ctx context.Context, names []string, opts ...LockOption) (_ context.Context, unlock func() error, _ error) {
+	sorted, err := sortNames(names)
+	if err != nil {
+		return ctx, nil, err
+	}
+	holds, err := c.acquire(ctx, sorted, opts, byLock, callerOfCaller(), nil)
+	if err != nil {
+		return ctx, nil, err
+	}
+	var unlocked atomic.Bool
+	return &holds[len(holds)-1].context, func() error {
+		if unlocked.Swap(true) {
+			return lockError("unlock", sorted[0], ErrNotHeld)
+		}
+		return releaseAll(holds, false, nil)
+	}, nil
+}
+
+func sortNames(names []string) ([]string, error) {
+	if len(names) == 0 || len(names) > maxNames {
+		return nil, lockError("lock", "", errs.Invalid("a call takes 1 to %d names, got %d", maxNames, len(names)))
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names))), nil
+}
+
+func (c *Client) do(ctx context.Context, names []string, fn func(context.Context) error, opts []LockOption, caller callSite) (err error) {
 	if fn == nil {
 		return lockError("lock", names[0], errNilFunc)
 	}
-	holds, err := c.acquire(ctx, names, opts, byDo, make([]*Hold, 0, 1))
+	holds, err := c.acquire(ctx, names, opts, byDo, caller, make([]*Hold, 0, 1))
 	if err != nil {
 		return err
 	}
@@ -137,16 +177,16 @@ func (c *Client) do(ctx context.Context, names []string, fn func(context.Context
 // The returned ctx carries the hold. It ends when the level is released or lost, or when ctx ends.
 // The end of ctx does not release the lock: only [Hold.Unlock] does.
 func (c *Client) Lock(ctx context.Context, name string, opts ...LockOption) (context.Context, *Hold, error) {
-	return c.lock(ctx, name, opts, byLock)
+	return c.lock(ctx, name, opts, byLock, callerOfCaller())
 }
 
 // TryLock is Lock without the wait: it returns [ErrBusy] if the lock is held, or has a line.
 func (c *Client) TryLock(ctx context.Context, name string, opts ...LockOption) (context.Context, *Hold, error) {
-	return c.lock(ctx, name, opts, byTryLock)
+	return c.lock(ctx, name, opts, byTryLock, callerOfCaller())
 }
 
-func (c *Client) lock(ctx context.Context, name string, opts []LockOption, by entryPoint) (context.Context, *Hold, error) {
-	holds, err := c.acquire(ctx, []string{name}, opts, by, make([]*Hold, 0, 1))
+func (c *Client) lock(ctx context.Context, name string, opts []LockOption, by entryPoint, caller callSite) (context.Context, *Hold, error) {
+	holds, err := c.acquire(ctx, []string{name}, opts, by, caller, make([]*Hold, 0, 1))
 	if err != nil {
 		return ctx, nil, err
 	}
@@ -158,8 +198,8 @@ func (c *Client) lock(ctx context.Context, name string, opts []LockOption, by en
 // or else one from any process. It works after ctx has ended.
 func (c *Client) Unlock(ctx context.Context, name string) error {
 	s := scopeOf(ctx)
-	if h := s.innermost(c, name); h != nil {
-		return h.Unlock()
+	if l := s.innermost(c, name); l != nil {
+		return l.unlock()
 	}
 	owner, err := s.namedOwner()
 	if err = errors.Join(checkName(name), err); err != nil {
@@ -173,21 +213,21 @@ func (c *Client) Unlock(ctx context.Context, name string) error {
 
 // Held returns the live hold on name that ctx carries. It does no I/O.
 func (c *Client) Held(ctx context.Context, name string) (*Hold, bool) {
-	h, err := scopeOf(ctx).liveLevel(c, name)
+	l, err := scopeOf(ctx).liveLevel(c, name)
 	if err != nil {
 		return nil, false
 	}
-	return h, true
+	return l.hold(), true
 }
 
 // Fence returns the fencing token of the live hold on name that ctx carries, or else [ErrLost],
 // [ErrNotHeld] or [ErrClosed]. It does no I/O.
 func (c *Client) Fence(ctx context.Context, name string) (int64, error) {
-	h, err := scopeOf(ctx).liveLevel(c, name)
+	l, err := scopeOf(ctx).liveLevel(c, name)
 	if err != nil {
 		return 0, lockError("fence", name, err)
 	}
-	return h.Fence(), nil
+	return l.grant.state.Fence(), nil
 }
 
 // Close cancels the client's holds and waiters with [ErrClosed], stops renewal and ends the client's
@@ -195,6 +235,7 @@ func (c *Client) Fence(ctx context.Context, name string) (int64, error) {
 // or the end of its lease. Close returns within a second, may be called again or from inside fn, and
 // leaves the Redis client open.
 func (c *Client) Close() error {
+	openClients.Delete(weak.Make(c))
 	c.group.Stop()
 	c.table.close()
 	c.inbox.close()

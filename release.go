@@ -26,9 +26,13 @@ func (h *Hold) Unlock() error {
 	if h == nil {
 		return lockError("unlock", "", ErrNotHeld)
 	}
-	r := h.beginRelease(false)
+	return h.level.unlock()
+}
+
+func (l *level) unlock() error {
+	r := l.beginRelease(false)
 	if r.call != nil {
-		h.grant.client.transport.Start(r.call)
+		l.grant.client.transport.Start(r.call)
 	}
 	return r.finish()
 }
@@ -39,13 +43,13 @@ func releaseAll(holds []*Hold, undoing bool, err error) error {
 	var oneCall [1]*transport.Call
 	releases, calls := one[:0], oneCall[:0]
 	for _, h := range slices.Backward(holds) {
-		r := h.beginRelease(undoing)
+		r := h.level.beginRelease(undoing)
 		if releases = append(releases, r); r.call != nil {
 			calls = append(calls, r.call)
 		}
 	}
 	if len(calls) > 0 {
-		holds[0].grant.client.transport.Start(calls...)
+		holds[0].level.grant.client.transport.Start(calls...)
 	}
 	for i := range releases {
 		// ErrNotHeld means that fn released the level itself.
@@ -62,21 +66,31 @@ func undo(holds []*Hold) { _ = releaseAll(holds, true, nil) }
 // A release is an Unlock that has done its part in this process.
 type release struct {
 	hold.Exit
-	hold   *Hold
+	level  *level
 	call   *transport.Call // nil if Redis need not be told
 	limit  clock.Instant   // for the call's answer
 	report bool            // hooks have yet to hear that the level ended
 }
 
-func (h *Hold) beginRelease(undoing bool) release {
-	g, now := h.grant, clock.Now()
+func (l *level) beginRelease(undoing bool) release {
+	g, now := l.grant, clock.Now()
+	r := release{level: l, limit: now.Add(transport.CallTimeout)}
 	g.mu.Lock()
-	r := release{Exit: g.state.Unlock(now, &h.level), hold: h, limit: now.Add(transport.CallTimeout)}
-	r.report = r.EndedNow && h.announced != 0
+	announced := l.announced != 0
+	if g.state.Followed && g.state.Depth() == 1 {
+		g.mu.Unlock() // the table's mutex comes first
+		if exit, passed := g.client.table.pass(l, now); passed {
+			r.Exit, r.report = exit, exit.EndedNow && announced
+			return r
+		}
+		g.mu.Lock()
+	}
+	r.Exit = g.state.Unlock(now, &l.state)
+	r.report = r.EndedNow && announced
 	switch {
 	case r.Tell == hold.TellCount:
 		r.call = g.newCallLocked(protocol.VerbCount, now)
-	case r.Tell == hold.TellRelease && undoing && h.level.Parent == nil:
+	case r.Tell == hold.TellRelease && undoing && l.state.Parent == nil:
 		r.call = g.cancelCall()
 	case r.Tell == hold.TellRelease:
 		r.call = g.newCallLocked(protocol.VerbRelease, now)
@@ -94,7 +108,7 @@ func (h *Hold) beginRelease(undoing bool) release {
 
 // finish waits for the release's call, which has been started.
 func (r *release) finish() error {
-	h, g, err := r.hold, r.hold.grant, r.Err
+	l, g, err := r.level, r.level.grant, r.Err
 	if r.call != nil {
 		result := r.call.Await(context.Background(), r.limit, nil)
 		var again bool
@@ -104,20 +118,20 @@ func (r *release) finish() error {
 		}
 		g.mu.Unlock()
 	}
-	if h.level.Parent == nil && !errors.Is(r.Err, ErrNotHeld) {
+	if l.state.Parent == nil && !errors.Is(r.Err, ErrNotHeld) {
 		g.client.table.passTurn(g)
 	}
 	if r.report {
-		g.client.reportEnd(h, clock.Now(), err)
+		g.client.reportEnd(l, clock.Now(), err)
 	}
 	return lockError("unlock", g.name, err)
 }
 
 // unlockByOwner releases the newest level of an owner that has no Hold in hand.
 func (c *Client) unlockByOwner(ctx context.Context, name, owner string) error {
-	for h := c.newestOf(name, owner, false); h != nil; h = c.newestOf(name, owner, false) {
+	for l := c.newestOf(name, owner, false); l != nil; l = c.newestOf(name, owner, false) {
 		// ErrNotHeld means that another caller released that level first.
-		if err := h.Unlock(); !errors.Is(err, ErrNotHeld) {
+		if err := l.unlock(); !errors.Is(err, ErrNotHeld) {
 			return err
 		}
 	}
@@ -130,8 +144,8 @@ func (c *Client) unlockByOwner(ctx context.Context, name, owner string) error {
 			return lockError("unlock", name, newest.Err)
 		}
 		gone := newest.Status == protocol.StatusGone
-		if h := c.newestOf(name, owner, true); h != nil && (gone || newest.Receipt == h.grant.state.Receipt()) {
-			return h.Unlock()
+		if l := c.newestOf(name, owner, true); l != nil && (gone || newest.Receipt.ID() == l.grant.id) {
+			return l.unlock()
 		}
 		if gone {
 			return lockError("unlock", name, ErrNotHeld)
@@ -145,11 +159,11 @@ func (c *Client) unlockByOwner(ctx context.Context, name, owner string) error {
 
 // newestOf returns a named owner's newest level among this client's holds that are lost, or that are
 // not. It passes over a level that Do will release.
-func (c *Client) newestOf(name, owner string, lost bool) *Hold {
+func (c *Client) newestOf(name, owner string, lost bool) *level {
 	for g := range c.table.holdsOn(name) {
-		if g.named && g.state.Owner == owner && (g.state.Phase() == hold.Lost) == lost {
-			if level := g.state.Newest(func(h *Hold) bool { return h.by != byDo }); level != nil {
-				return level.Value
+		if g.state.Named && g.state.Owner == owner && (g.state.Phase() == hold.Lost) == lost {
+			if newest := g.state.Newest(func(l *level) bool { return l.by != byDo }); newest != nil {
+				return newest.Value
 			}
 		}
 	}

@@ -17,36 +17,73 @@ type table struct {
 	mu      sync.Mutex        // guards the fields below, and each grant's tableEntry; taken before a grant's
 	byName  map[string]*grant // the newest, from which older leads to the rest
 	waiting map[string]*grant // by id, those that are still being acquired
+	waits   waits
 	turns   map[turnKey]*ownerStack
 	watchdog
 }
 
 // A tableEntry is a grant's place in the table.
 type tableEntry struct {
-	older, newer *grant               // of the same name
-	notices      chan protocol.Notice // nil until the acquisition waits, or is sent a notice
-	turn         *ownerTurn           // nil unless it took one
-	named        bool                 // its owner came from WithOwner
-	listed       bool
+	older, newer *grant     // of the same name
+	wait         *wait      // nil until the acquisition waits or is sent a notice, and once it is a hold
+	party        *party     // nil unless others wait in its place, or it does in theirs
+	heir         *grant     // has taken over its place or its lease; written under the grant's mutex too
+	turn         *ownerTurn // nil unless it took one
+	stage        stage
 
 	heapIndex int32           // from 1; 0 when it is not in the watchdog's heap
 	wake      clock.Instant   // its key there
-	since     clock.Instant   // when it became a hold
+	since     clock.Instant   // when it began to be acquired, or became a hold
 	call      *transport.Call // its newest renewal or check, until that is answered
 }
+
+// A stage is how a grant stands in the table.
+type stage uint8
+
+const (
+	unlisted  stage = iota
+	following       // it waits in another's place, and only that one's party knows of it
+	asking
+	sharing // asking, and others may join its place
+	holding
+)
 
 func (t *table) init(c *Client) {
 	t.client, t.byName, t.waiting, t.turns = c, map[string]*grant{}, map[string]*grant{}, map[turnKey]*ownerStack{}
 }
 
-// add must come before a grant's first request, so that no notice can overtake it.
-func (t *table) add(g *grant) {
+// add must come before an attempt's first request, so that no notice can overtake it. It returns false
+// if the attempt has joined another's place instead, and is to make no request.
+func (a *acquisition) add(at *attempt, mayShare bool) (asks bool) {
+	t, g := &a.client.table, at.grant
+	g.since = a.began
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if mayShare && t.openPartyLocked(g) != nil {
+		// The lock can be passed to it as soon as it is a member, so its hold must be ready.
+		t.mu.Unlock()
+		at.hold = a.newHold(&g.outermost, g, nil)
+		t.mu.Lock()
+		if p := t.openPartyLocked(g); p != nil {
+			g.party, g.stage, p.members = p, following, append(p.members, g)
+			at.wait = g.waitLocked()
+			t.rosterChangedLocked(p)
+			return false
+		}
+	}
+	if t.listLocked(g, asking); mayShare {
+		g.stage = sharing
+	}
+	return true
+}
+
+func (t *table) listLocked(g *grant, s stage) {
 	if g.older = t.byName[g.name]; g.older != nil {
 		g.older.newer = g
 	}
-	t.byName[g.name], t.waiting[g.id], g.listed = g, g, true
+	if t.byName[g.name], g.stage = g, s; s != holding {
+		t.waiting[g.id] = g
+	}
 }
 
 // begin makes a hold of a grant whose place has been granted. It returns false if the client is closed.
@@ -55,25 +92,32 @@ func (t *table) begin(g *grant, p *hold.Place) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.waiting, g.id)
-	g.notices, g.since = nil, now
+	g.wait, g.since, g.stage = nil, now, holding
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.state.Begin(now, &p.Last, p.Seq, &g.outermost.level)
+	g.state.Begin(now, p, &g.outermost.state)
+	if g.state.Followed = g.party.hasMembers(); g.state.Followed && !p.Last.Reserved {
+		t.splitLocked(g)
+	}
 	return t.watchLocked(g, p.Last.Sent)
 }
 
 func (t *table) remove(g *grant) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.removeLocked(g)
+	if t.removeLocked(g); g.party.hasMembers() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		t.splitLocked(g)
+	}
 }
 
 func (t *table) removeLocked(g *grant) {
-	if !g.listed {
+	if g.stage <= following {
 		return
 	}
-	if t.unwatchLocked(g); g.since == 0 {
+	if t.unwatchLocked(g); g.stage != holding {
 		delete(t.waiting, g.id)
 	}
 	if g.older != nil {
@@ -87,7 +131,7 @@ func (t *table) removeLocked(g *grant) {
 	default:
 		delete(t.byName, g.name)
 	}
-	g.older, g.newer, g.listed = nil, nil, false
+	g.older, g.newer, g.stage = nil, nil, unlisted
 }
 
 // passTurn lets in the next Do that shares g's WithOwner ctx, if g took a turn among those.
@@ -105,7 +149,7 @@ func (t *table) holdsOn(name string) iter.Seq[*grant] {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		for g, more := t.byName[name], true; g != nil && more; g = g.older {
-			if g.since != 0 {
+			if g.stage == holding {
 				g.mu.Lock()
 				more = yield(g)
 				g.mu.Unlock()
@@ -114,26 +158,12 @@ func (t *table) holdsOn(name string) iter.Seq[*grant] {
 	}
 }
 
-// notices returns the channel for the notices to a grant that is being acquired.
-func (t *table) notices(g *grant) chan protocol.Notice {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return g.noticesLocked()
-}
-
-func (e *tableEntry) noticesLocked() chan protocol.Notice {
-	if e.notices == nil {
-		e.notices = make(chan protocol.Notice, 1)
-	}
-	return e.notices
-}
-
 // notify passes a notice to its waiter.
 func (t *table) notify(n protocol.Notice) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if g := t.waiting[n.ID]; g != nil {
-		g.notifyLocked(n)
+		g.waitLocked().notifyLocked(n)
 	}
 }
 
@@ -142,16 +172,13 @@ func (t *table) notifyAll() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, g := range t.waiting {
-		g.notifyLocked(protocol.Notice{})
+		g.waitLocked().notifyLocked(protocol.Notice{})
 	}
 }
 
-// notifyLocked replaces an unread notice. At worst that makes the waiter ask for what it was told.
-func (e *tableEntry) notifyLocked(n protocol.Notice) {
-	notices := e.noticesLocked()
-	select {
-	case <-notices:
-	default:
+func (g *grant) waitLocked() *wait {
+	if g.wait == nil {
+		g.wait = &wait{grant: g, notices: make(chan protocol.Notice, 1)}
 	}
-	notices <- n
+	return g.wait
 }

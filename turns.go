@@ -39,7 +39,6 @@ func (a *acquisition) takeOwnerTurn(name string, mayWait bool) (*ownerTurn, erro
 	}
 	t, key := &a.client.table, turnKey{a.named, name}
 	t.mu.Lock()
-	defer t.mu.Unlock()
 	stack := t.turns[key]
 	if stack == nil {
 		stack = &ownerStack{key: key}
@@ -49,14 +48,16 @@ func (a *acquisition) takeOwnerTurn(name string, mayWait bool) (*ownerTurn, erro
 	turn := &ownerTurn{stack: stack}
 	turn.Parent, turn.Goroutine = &stack.base, a.goroutine
 	if err := stack.Enter(&turn.Level, rule); err != nil || turn.Entered() {
+		t.mu.Unlock()
 		return turn, err
 	}
 	turn.Value = make(chan struct{})
-
 	t.mu.Unlock()
-	err := a.awaitTurn(name, turn.Value)
-	t.mu.Lock()
 
+	err := a.awaitTurn(name, turn.Value)
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if turn.Entered() {
 		return turn, nil
 	}

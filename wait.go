@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"time"
 
 	"github.com/reentrant/reentrant/internal/clock"
 	"github.com/reentrant/reentrant/internal/errs"
 	"github.com/reentrant/reentrant/internal/protocol"
+	"github.com/reentrant/reentrant/internal/transport"
 )
 
 // leaveWait is how long a waiter whose MaxWait has passed waits to hear that Redis is there.
@@ -31,18 +33,14 @@ func (a *acquisition) wait(at *attempt, holding bool) (granted bool, _ error) {
 		return false, p.Refusal
 	}
 
-	a.waitedFor = at.grant.name
 	switch err := a.standInLine(at, giveUpAt); {
 	case err == nil && p.Refusal == nil:
 		return true, nil
-	case errors.Is(err, errWaitOver) && errors.Is(p.Refusal, ErrBusy):
-		return false, a.leaveBusyLine(at.grant)
-	case errors.Is(err, errWaitOver):
+	case err != nil && !p.WorthWaiting():
 		a.withdraw(*at)
-		return false, p.Refusal
+		return false, err
 	case err != nil:
-		a.withdraw(*at)
-		return false, errs.WithLastFailure(err, p.Last.Err)
+		return false, a.leaveLine(at.grant, a.abandon(at, true), err, p.Refusal)
 	}
 	// The grant is void. A pause keeps a re-entry by owner, which gets one each time, from spinning.
 	a.withdraw(*at)
@@ -55,8 +53,9 @@ func (a *acquisition) wait(at *attempt, holding bool) (granted bool, _ error) {
 
 // standInLine returns nil once the place has been granted, or is void.
 func (a *acquisition) standInLine(at *attempt, giveUpAt clock.Instant) error {
-	c, p := a.client, &at.place
-	notices := c.table.notices(at.grant)
+	c, g, p := a.client, at.grant, &at.place
+	w := a.beginWait(g.name, g, at.wait)
+	defer c.table.endWait(w)
 	c.inbox.enter()
 	defer c.inbox.leave()
 	timer := time.NewTimer(forever)
@@ -66,6 +65,7 @@ func (a *acquisition) standInLine(at *attempt, giveUpAt clock.Instant) error {
 		if !p.WorthWaiting() {
 			return p.Refusal
 		}
+		c.table.answeredInLine(g, &p.Last)
 		now := clock.Now()
 		wake := now.Add(p.Sleep(now, c.inbox.working.Load(), rand.Float64())) //nolint:gosec // not a secret
 		timer.Reset(min(wake, cmp.Or(giveUpAt, wake)).Sub(now))
@@ -74,14 +74,16 @@ func (a *acquisition) standInLine(at *attempt, giveUpAt clock.Instant) error {
 			return errs.OfContext(a.ctx)
 		case <-c.group.Stopping():
 			return ErrClosed
-		case notice := <-notices:
+		case notice := <-w.notices:
 			if p.Notified(clock.Now(), notice) {
 				return nil
 			}
 		case <-timer.C:
 		}
 
-		if now = clock.Now(); giveUpAt != 0 && now >= giveUpAt {
+		if err := w.deadlock.Load(); err != nil {
+			return *err
+		} else if now = clock.Now(); giveUpAt != 0 && now >= giveUpAt {
 			return errWaitOver
 		}
 		a.ask(at, true)
@@ -95,25 +97,75 @@ func (a *acquisition) standInLine(at *attempt, giveUpAt clock.Instant) error {
 	return nil
 }
 
-// leaveBusyLine returns ErrBusy only if Redis is known to be there.
-func (a *acquisition) leaveBusyLine(g *grant) error {
-	g.abandon()
-	t, now, call := a.client.transport, clock.Now(), g.cancelCall()
-	t.Start(call)
-	if err := call.Await(context.Background(), now.Add(leaveWait), nil).Err; err != nil && !t.AnsweredSince(g.state.Key, now) {
-		return err
+// follow waits in the place of another caller. It ends with the lock, with an error, or with leads set
+// and a place that this attempt is to go on with.
+func (a *acquisition) follow(at *attempt) (leads bool, _ error) {
+	t, w := &a.client.table, a.beginWait(at.grant.name, at.grant, at.wait)
+	err := await(a, w.notices, a.giveUpAt)
+	if deadlock := w.deadlock.Load(); deadlock != nil {
+		err = *deadlock
 	}
-	return ErrBusy
+	switch promotion, refusal := t.leaveParty(w); {
+	case promotion == nil:
+		at.hold.level.cancel(err)
+		return false, a.leaveLine(at.grant, nil, err, cmp.Or(refusal, ErrBusy))
+	case promotion.err != nil:
+		at.hold.level.cancel(promotion.err)
+		return false, promotion.err
+	case promotion.place != nil:
+		at.place = *promotion.place
+		return true, nil
+	}
+	return false, nil
+}
+
+// leaveLine returns the error for a wait that why has ended. cancel, unless it is nil, removes its
+// place. refusal is what Redis last said.
+func (a *acquisition) leaveLine(g *grant, cancel *transport.Call, why, refusal error) error {
+	t, now, busy := a.client.transport, clock.Now(), errors.Is(refusal, ErrBusy)
+	// ErrBusy needs an answer that shows Redis to be there. One that names the holder is better still.
+	needsAnswer, limit := busy && errors.Is(why, errWaitOver), now.Add(undoWait)
+	if needsAnswer {
+		limit = now.Add(leaveWait)
+	}
+	calls := make([]*transport.Call, 0, 2)
+	if cancel != nil {
+		calls = append(calls, cancel)
+	}
+	timedOut := needsAnswer || busy && errors.Is(why, context.DeadlineExceeded)
+	if timedOut && now.Sub(a.began) >= describeAfter || needsAnswer && cancel == nil {
+		calls = append(calls, t.NewCall(protocol.Inspect(g.state.Key, 1, ""), now))
+	}
+	t.Start(calls...)
+	var last protocol.Result
+	for _, call := range calls {
+		last = call.Await(context.Background(), limit, nil)
+	}
+
+	switch {
+	case needsAnswer && last.Err != nil && !t.AnsweredSince(g.state.Key, now):
+		return last.Err
+	case errors.Is(why, errWaitOver):
+		why = refusal
+	case errors.Is(why, ErrDeadlock) && a.giveUpAt != 0:
+		why = fmt.Errorf("%w: %w", ErrBusy, why)
+	case !busy:
+		why = errs.WithLastFailure(why, refusal)
+	}
+	if holder := describeHolder(&last); holder != "" {
+		return fmt.Errorf("%w; held by %s", why, holder)
+	}
+	return why
 }
 
 func (a *acquisition) sleep(d time.Duration, giveUpAt clock.Instant) error {
-	done := make(chan struct{})
-	defer time.AfterFunc(d, func() { close(done) }).Stop()
-	return a.await(done, giveUpAt)
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	return await(a, timer.C, giveUpAt)
 }
 
 // await waits for an event within this process. It returns errWaitOver at giveUpAt, unless that is 0.
-func (a *acquisition) await(event <-chan struct{}, giveUpAt clock.Instant) error {
+func await[T any](a *acquisition, event <-chan T, giveUpAt clock.Instant) error {
 	var expired <-chan time.Time
 	if giveUpAt != 0 {
 		timer := time.NewTimer(clock.Until(giveUpAt))
@@ -134,8 +186,8 @@ func (a *acquisition) await(event <-chan struct{}, giveUpAt clock.Instant) error
 
 // awaitTurn waits until another goroutine of the same holder has left name.
 func (a *acquisition) awaitTurn(name string, turn <-chan struct{}) error {
-	a.waitedFor = name
-	if err := a.await(turn, a.giveUpAt); !errors.Is(err, errWaitOver) {
+	defer a.client.table.endWait(a.beginWait(name, nil, nil))
+	if err := await(a, turn, a.giveUpAt); !errors.Is(err, errWaitOver) {
 		return err
 	}
 	return ErrBusy

@@ -44,7 +44,7 @@ func (t *table) unwatchLocked(g *grant) {
 
 // rescheduleLocked needs g's mutex too.
 func (t *table) rescheduleLocked(g *grant) {
-	if g.heapIndex > 0 {
+	if g.heapIndex > 0 && g.wake != g.state.Wake() {
 		g.wake = g.state.Wake()
 		heap.Fix(&t.due, int(g.heapIndex)-1)
 		t.armLocked()
@@ -77,6 +77,9 @@ func (t *table) tick() {
 		g := t.due[0]
 		g.mu.Lock()
 		duty := g.state.Tick(now)
+		if duty == hold.Renew {
+			g.reportForgottenLocked(now)
+		}
 		// A renewal that has not even been sent needs no other behind it.
 		if duty == hold.Renew && (g.call == nil || !g.call.Queued() || g.call.Verb != protocol.VerbRenew) {
 			calls = append(calls, g.backgroundCallLocked(protocol.VerbRenew, now, g.state.Wake()))
@@ -111,13 +114,14 @@ func (g *grant) answered(call *transport.Call, r *protocol.Result) {
 	t, now := &g.client.table, clock.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	g.mu.Lock()
-	defer g.mu.Unlock()
 	if g.call == call {
 		g.call = nil
 	}
+	g = g.lockHeir()
+	defer g.mu.Unlock()
 	if call.Verb == protocol.VerbCheck {
 		g.state.Checked(now, r)
+		t.rescheduleLocked(g)
 		return
 	}
 	if !g.state.Renewed(now, r) {

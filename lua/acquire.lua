@@ -1,10 +1,13 @@
 -- acquire: takes the lock, re-enters it by owner, joins the line, or renews a place in it.
 --
 -- subject     the acquisition's id, and its owner
--- parameters  '<terms> <seq> <wait>': seq numbers the acquisition's requests; wait is 1 to queue
--- result      'granted <ttl> <count> <receipt>', or only the receipt from compact.lua;
---             'waiting <sleep>'; 'busy <the oldest holder's age>'; 'again'; 'upgrade'; 'deep';
---             'foreign <ttl> <type>'; 'evicted' if its grant was; 'quiet <sleep>' (see ledger.lua)
+-- parameters  '<terms> <seq> <wait>', and perhaps ' <token> <label>'. seq numbers the acquisition's
+--             requests. wait is 0 to try once, 1 to join the line, and 2 to join at its front. token is
+--             '<id>,<fence>' to re-enter that grant or nothing, or else '-'.
+-- result      'granted <ttl> <count> <receipt>', where a '+' before the receipt means that fences are
+--             reserved; only the receipt, from compact.lua; 'waiting <sleep> <1 if it has just joined>';
+--             'busy <the oldest holder's age>'; 'again'; 'upgrade'; 'deep'; 'foreign <ttl> <type>';
+--             'evicted' if its grant was; 'quiet <sleep>' (see ledger.lua); for a token, 'turn' or 'gone'
 
 if verbs.acquire then
   local function busy(lock)
@@ -17,12 +20,24 @@ if verbs.acquire then
     local ttl = leaseLeft(e)
     if ttl <= 0 then return busy(lock) end
     extend(lock, e, now + ttl)
-    return string.format('granted %d %d ', ttl, setCount(lock, e, math.max(e.count, 1))) .. receiptOf(e)
+    if e.sealed == nil then e.sealed = not get(lock, '\0o' .. e.owner) end
+    local count = setCount(lock, e, math.max(e.count, 1))
+    return string.format(e.sealed and 'granted %d %d +' or 'granted %d %d ', ttl, count) .. receiptOf(e)
+  end
+
+  -- Returns why a token lets nobody in now, if that is so.
+  local function tokenRefusal(lock, id, fence, owner)
+    local maker, standIn = holderByReceipt(lock, '1 ' .. id .. ' ' .. fence)
+    if standIn then return 'turn' end
+    if not maker or maker.owner ~= owner or leaseLeft(maker) <= 0 or isRevoked(lock, maker) then return 'gone' end
+    local inside = maker.limit ~= SHARED and entry(lock, get(lock, '\0t' .. id) or '')
+    -- A second exclusive holder is a stand-in, and may be the one whose turn it is.
+    if inside and isLive(inside) or lock.limit == '0' and lock.holders > 1 then return 'turn' end
   end
 
   function verbs.acquire(lock, id, parameters, owner)
     if quietLeft then return string.format('quiet %d', quietLeft + 1) end
-    local terms, seq, wait = parameters:match('^(%S+) (%d+) (%d)$')
+    local terms, seq, wait, token, label = parameters:match('^(%S+) (%d+) (%d) ?(%S*) ?(.*)$')
 
     local e = entry(lock, id)
     if e and e.fence ~= '0' then
@@ -38,6 +53,9 @@ if verbs.acquire then
 
     local sameOwner = holderByOwner(lock, owner)
     if sameOwner == nil then return 'again' end
+    local maker, fence = token:match('^(.+),(%d+)$')
+    local refusal = maker and (tokenRefusal(lock, maker, fence, owner) or not sameOwner and 'gone')
+    if refusal then return refusal end
     if sameOwner and leaseLeft(sameOwner) > 0 then
       if renewing then unlink(lock, e) end
       if e.limit + 0 < sameOwner.limit + 0 then return 'upgrade' end
@@ -45,6 +63,7 @@ if verbs.acquire then
       e = newEntry(id, owner, sameOwner.terms)
       insert(lock, e, sameOwner.id)
       e.fence, e.since, lock.writes['\0o' .. owner] = sameOwner.fence, sameOwner.since, id
+      annotate(lock, id, maker, label)
       return granted(lock, e)
     end
 
@@ -52,7 +71,15 @@ if verbs.acquire then
       advanceLine(lock)
       if lock.head ~= '' or not fits(lock, e) then return lock.resumeIn and 'again' or busy(lock) end
     end
-    if not renewing then insert(lock, e) end
+    if not renewing then
+      insert(lock, e, wait == '2' and lastHolder(lock) or nil)
+      annotate(lock, id, nil, label)
+      e.since = string.format('%d', now)
+      if wait == '2' then
+        if lock.cursor == lock.head then lock.cursor = lock.cursor ~= '' and id or '' end
+        lock.head = id
+      end
+    end
     if not renewing or seq + 0 > e.seq + 0 then e.seq = seq end
     if lock.head == '' then lock.head = id end
     e.ends, e.dirty, lock.lineUntil, lock.changed = now + PLACE_LEASE, true, now + PLACE_LEASE, true
@@ -66,6 +93,22 @@ if verbs.acquire then
     -- It may sleep until the lock could become its without anybody telling it.
     local wake = lock.soonest
     if wake < now + LONGEST_SLEEP and lock.head ~= id then wake = math.max(wake, entry(lock, lock.head).ends) end
-    return string.format('waiting %d', lock.resumeIn or math.max(0, math.min(wake - now + 1, LONGEST_SLEEP)))
+    local sleep = lock.resumeIn or math.max(0, math.min(wake - now + 1, LONGEST_SLEEP))
+    return string.format('waiting %d %d', sleep, renewing and 0 or 1)
+  end
+end
+
+-- roster: stores who waits in a place and what they hold, for inspect. The script does not read it.
+--
+-- subject     the place's id
+-- parameters  '<age> <members>': how long ago the first of them began to wait
+-- result      'ok' or 'gone'
+if verbs.roster then
+  function verbs.roster(lock, id, parameters)
+    local e = entry(lock, id)
+    if not e then return 'gone' end
+    local age, members = parameters:match('^(%d+) (.*)$')
+    lock.writes['\0m' .. id], lock.changed = string.format('%d ', now - age) .. members, true
+    return 'ok'
   end
 end

@@ -7,7 +7,7 @@
 -- KEYS    one lock key for each operation; then the ledger, on a server that can evict; then the fence
 --         key, unless the call may grant nothing. While a slot migrates there is only the lock key.
 -- ARGV    the number of operations; then for each run its verb, the number of its last operation, its
---         parameters, and each operation's subject (acquire and restore: subject and owner)
+--         parameters, and each operation's subject (acquire, count, name, restore: subject and owner)
 -- result  one line for each operation, all in one string, which costs Redis less than an array.
 --         A reply that may hold any bytes comes as '$<length> <reply>'.
 --

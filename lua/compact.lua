@@ -1,7 +1,8 @@
 -- A receipt names one grant: '1 <id> <fence> <lease> <limit>'. The 1 is the format version.
 --
--- A lock with one holder, one level and nobody waiting is stored compact. Its header, which is the field
--- with the empty name, is the holder's receipt, and the key's TTL is its lease. Taking, renewing and
+-- A lock with one holder and nobody waiting is stored compact. Its header, which is the field with the
+-- empty name, is the holder's receipt, and the key's TTL is its lease. Once it has nested, the header is
+-- '2 <seq> <receipt>', so that a count which comes late can be ignored. Taking, nesting, renewing and
 -- releasing such a lock needs no decoding. Whatever is not answered here, errors too, is left to the
 -- slow path in the files that follow.
 
@@ -14,7 +15,7 @@ do
     local KEYS, ARGV = KEYS, ARGV
     local lines = ledger and {} -- for the ledger: key, value, key, value
     if verb == 'acquire' then
-      local lease, limit = parameters:match('^(%d+),(%d+),0,0 1 ')
+      local lease, limit = parameters:match('^(%d+),(%d+),0,0 1 %d$')
       if not (lease and fenceKey) then return end
       local call = redis.call
       local existing = call('EXISTS', unpack(KEYS, first, last))
@@ -42,12 +43,35 @@ do
       return
     end
 
-    local lease = (verb == 'renew' or verb == 'check') and parameters:match('^(%d+) %d+ 1 0 ')
-    if not (lease or verb == 'release' and parameters == '') then return end
+    local lease, seq, levels = parameters:match('^(%d+) (%d+) (%d+) 0 0 0$')
+    if verb == 'count' and lease then
+      local call, prefix, reply = redis.call, '2 ' .. seq .. ' ', 'held 0 ' .. levels .. ' 0'
+      for op = first, last do
+        local header, receipt = call('HGET', KEYS[op], '') or '', ARGV[at]
+        local storedSeq, stored = header:match('^2 (%d+) (.*)')
+        if header == receipt or stored == receipt and storedSeq + 0 <= seq + 0 then
+          call('HSET', KEYS[op], '', prefix .. receipt, ARGV[at + 1], levels)
+          replies[op] = reply
+        elseif stored == receipt then
+          replies[op] = 'held 0 ' .. call('HGET', KEYS[op], ARGV[at + 1]) .. ' 0'
+        end
+        at = at + 2
+      end
+      return
+    end
+
+    if not (lease and (verb == 'renew' or verb == 'check') or verb == 'release' and parameters == '') then return end
     local keys, ops, count, tryCall = { false }, { false }, 0, redis.pcall
+    local storesCount = verb == 'renew'
     for op = first, last do
-      local key = KEYS[op]
-      if tryCall('HGET', key, '') == ARGV[at + op - first] and not (ledger and lease == '0' and not tryCall('HGET', ledger, key)) then
+      local key, receipt = KEYS[op], ARGV[at + op - first]
+      local header = tryCall('HGET', key, '')
+      local found = header == receipt and (levels == '1' or not storesCount)
+      if not found and type(header) == 'string' then
+        local storedSeq, stored = header:match('^2 (%d+) (.*)')
+        found = stored == receipt and (not storesCount or storedSeq + 0 >= seq + 0)
+      end
+      if found and not (ledger and lease == '0' and not tryCall('HGET', ledger, key)) then
         count = count + 1
         keys[count], ops[count] = key, op
       end
@@ -66,7 +90,7 @@ do
       end
       if ledger then redis.call('HSET', ledger, unpack(lines)) end
     end
-    local reply = lease and 'held ' .. lease .. ' 1 0' or 'ok'
+    local reply = lease and 'held ' .. lease .. ' ' .. levels .. ' 0' or 'ok'
     for i = 1, count do replies[ops[i]] = reply end
   end
 
@@ -74,7 +98,7 @@ do
   while first <= OPS do
     local verb, last, at = ARGV[run], ARGV[run + 1] + 0, run + 3
     pcall(serveCompact, replies, FENCE_KEY, LEDGER, ledgerTime, verb, ARGV[run + 2], first, last, at)
-    local width = (verb == 'acquire' or verb == 'restore') and 2 or 1
+    local width = (verb == 'acquire' or verb == 'count' or verb == 'name' or verb == 'restore') and 2 or 1
     for op = first, last do
       if not replies[op] then
         if leftovers then

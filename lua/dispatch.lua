@@ -7,7 +7,7 @@ local function serve(key, op, verb, parameters, at)
   local lock = locks[key]
   if not lock then
     lock = load(key)
-    if LEDGER and not lock.stored then addStandIns(lock) end
+    if LEDGER and lock.holders == 0 and not lock.foreign then addStandIns(lock) end
     locks[key] = lock
   end
   if not lock.foreign then

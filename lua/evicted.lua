@@ -9,34 +9,35 @@ local addStandIns, updateLedger
 if LEDGER then
   function addStandIns(lock)
     lock.line = redis.call('HGET', LEDGER, lock.key) or ''
-    local ends, limit, ids = lock.line:match('^(%d+) (%d+) (.*)$')
-    if not ends or ends + 0 <= now then
-      lock.line = ''
-      return
+    local latest, limit, holders = lock.line:match('^(%d+) (%d+) (.*)$')
+    local changed = lock.changed
+    lock.line = ''
+    for id, ends in (holders or ''):gmatch('([^ =]+)=?(%d*)') do
+      ends = tonumber(ends) or latest + 0
+      if ends > now and not entry(lock, id) then
+        local e = newEntry(id, '', '1,' .. limit .. ',0,0')
+        insert(lock, e, '')
+        e.fence, e.ends, lock.holders, lock.limit, lock.evicted = '1', ends, lock.holders + 1, limit, true
+        lock.soonest, lock.heldUntil = math.min(lock.soonest, ends), math.max(lock.heldUntil, ends)
+      end
     end
-    for id in ids:gmatch('%S+') do
-      local e = newEntry(id, '', '1,' .. limit .. ',0,0')
-      insert(lock, e)
-      e.fence, e.ends, lock.holders = '1', ends + 0, lock.holders + 1
-    end
-    lock.limit, lock.soonest, lock.heldUntil, lock.changed = limit, ends + 0, ends + 0, false
+    lock.changed = changed
   end
 
   -- Lists the holders that this call has looked at, and strikes out those that it has removed.
   function updateLedger(lock)
     local line = lock.line or redis.call('HGET', LEDGER, lock.key) or ''
-    local ids = line:match('^%d+ %d+( .*)$') or ' '
+    local latest, holders = line:match('^(%d+) %d+( .*)$')
+    holders = holders and holders:gsub('^( [^ =]+) $', '%1=' .. latest .. ' ') or ' '
     for id, e in pairs(lock.entries) do
-      local from, to = ids:find(' ' .. id .. ' ', 1, true)
-      if from and not e then
-        ids = ids:sub(1, from) .. ids:sub(to + 1)
-      elseif e and not from and e.fence ~= '0' and id:byte() == CLIENT_MARK then
-        -- A client without the mark would not strike itself out when it releases.
-        ids = ids .. id .. ' '
-      end
+      local from = holders:find(' ' .. id .. '=', 1, true)
+      if from then holders = holders:sub(1, from) .. holders:sub(holders:find(' ', from + 1, true) + 1) end
+      -- A client without the mark would not strike itself out when it releases.
+      if e and e.fence ~= '0' and id:byte() == CLIENT_MARK then holders = holders .. id .. string.format('=%d ', e.ends) end
     end
-    if ids == ' ' or lock.holders == 0 then return redis.call('HDEL', LEDGER, lock.key) end
-    local updated = string.format('%d ', lock.heldUntil) .. lock.limit .. ids
+    if holders == ' ' or lock.holders == 0 then return redis.call('HDEL', LEDGER, lock.key) end
+    local updated = string.format('%d ', lock.heldUntil) .. lock.limit .. holders
+    -- pcall, because out of memory a check, which writes nothing else, must still be answered.
     if updated ~= line then redis.pcall('HSET', LEDGER, lock.key, updated) end
   end
 end

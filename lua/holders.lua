@@ -2,6 +2,9 @@
 --
 -- An owner that is presented in several places has an entry for each. Those entries are
 -- neighbours, share one fence, and count as one holder. The field '\0o<owner>' names the newest.
+--
+-- An entry without that field is sealed: nobody can re-enter or release it by its owner. That lets its
+-- client pass it from one caller to the next without telling Redis.
 
 -- Work on many entries has a budget, so that no call stalls Redis however many have died.
 -- lock.resumeIn then says in how many milliseconds a waiter should come back for the rest.
@@ -20,12 +23,13 @@ end
 -- Whether the entry's holder still has its lease. Its MinHold may keep the entry for longer.
 local function isLive(e) return e.count > 0 and (e.leaseEnds or e.ends) > now end
 
--- Returns the live entry that a receipt names: the very grant, not only the same id. If the lock was
--- evicted, the second result is that entry's stand-in.
-local function holderByReceipt(lock, receipt)
+-- Returns the live entry that a receipt names: the very grant, not only the same id. The holders of a
+-- shared place follow each other in one entry, so for them anyFence is set. If the lock was evicted, the
+-- second result is the entry's stand-in.
+local function holderByReceipt(lock, receipt, anyFence)
   local id, fence = receipt:match('^1 (%S+) (%d+)')
   local e = entry(lock, id)
-  return e and e.fence == fence and isLive(e) and e, e and e.fence == '1' and e.ends > now and e
+  return e and (anyFence or e.fence == fence) and isLive(e) and e, e and e.fence == '1' and e.ends > now and e
 end
 
 -- Returns the owner's count, of which the entry's is a part.
@@ -61,6 +65,15 @@ local function extend(lock, e, ends, keepMinHold)
     lock.writes['\0l' .. e.id] = string.format('%d', e.leaseEnds)
   end
   setEnd(lock, e, math.max(e.ends, ends, floor))
+end
+
+-- Whether ForceUnlock is about to remove the entry. See revoke.
+local function isRevoked(lock, e) return (get(lock, '\0r') or 0) + 0 >= e.fence + 0 end
+
+-- Stores what a new entry has besides its terms: the entry whose token it came by, and its label.
+local function annotate(lock, id, maker, label)
+  if maker then lock.writes['\0t' .. maker] = id end
+  if label ~= '' then lock.writes['\0b' .. id] = label end
 end
 
 -- Returns the id of the newest holder's entry, or '' if there is none.

@@ -1,7 +1,8 @@
 -- On a server that can evict, a missing key does not mean a free lock. So held locks are also listed in
 -- the ledger, a hash with no TTL, which the volatile-* policies leave alone.
 --
--- <lock key>  '<until> <limit> <id> <id> ... ': when the last hold ends, and who holds
+-- <lock key>  '<until> <limit> <id>=<ends> <id>=<ends> ... ': when the last hold ends, and who holds.
+--             A compact lock's line has one id and no '='.
 -- ''          '<quiet until> <next sweep> <sweep cursor>'
 --
 -- The allkeys-* policies can evict the ledger too. Whoever finds it missing raises an alarm, and nothing

@@ -1,14 +1,36 @@
 -- Moves a lock forward after any change: ended leases go, and waiters that fit are let in.
 
--- A notice is '<id> <seq> <receipt>' for a grant, or only the id of a waiter that should ask now.
+-- A notice is '<id> <seq> <receipt>' for a grant, with a '+' before the receipt if fences are reserved.
+-- Only an id tells that waiter to ask now.
 local function notify(lock, notice)
   lock.notices = lock.notices or {}
   lock.notices[#lock.notices + 1] = notice
 end
 
--- Holders coexist only when they agree on the limit, so nobody's limit is ever passed.
+-- lock.limit is the lowest limit that a holder has had. This raises it if those holders have gone.
+local function raiseLimit(lock)
+  local lowest, e = NEVER, entry(lock, lock.first)
+  while e and e.fence ~= '0' do
+    if e.limit == lock.limit then return end
+    lowest, e = math.min(lowest, e.limit + 0), entry(lock, after(lock, e))
+  end
+  lock.limit, lock.changed = string.format('%d', lowest), true
+end
+
+-- Whether two limits can be held together: both are shared, or both are numbers of permits.
+local function sameKind(a, b) return a ~= '0' and b ~= '0' and (a == SHARED) == (b == SHARED) end
+
+-- Holders of permits coexist up to the lowest of their limits, so nobody's limit is ever passed.
 local function fits(lock, e)
-  return lock.holders == 0 or (e.limit == lock.limit and lock.holders < e.limit + 0)
+  if lock.holders == 0 then return true end
+  if not sameKind(e.limit, lock.limit) or lock.holders >= e.limit + 0 then return false end
+  if lock.holders >= lock.limit + 0 then raiseLimit(lock) end
+  return lock.holders < lock.limit + 0
+end
+
+local function addHolder(lock, e)
+  if lock.holders == 0 or e.limit + 0 < lock.limit + 0 then lock.limit = e.limit end
+  lock.holders = lock.holders + 1
 end
 
 -- caller, if given, is an entry that learns of its grant from the reply. Behind an exclusive holder
@@ -45,11 +67,20 @@ local function advanceLine(lock, caller, removeDead)
       return
     else
       -- It holds only until its place would have ended, so a dead waiter costs no more than that.
-      lock.head, lock.holders, lock.limit = after(lock, e), lock.holders + 1, e.limit
+      lock.head = after(lock, e)
+      addHolder(lock, e)
       e.fence, e.since, e.count, lock.newFence = nextFence(FENCE_KEY, micros), string.format('%d', now), 1, true
-      lock.writes[e.owner], lock.writes['\0o' .. e.owner] = '1', e.id
+      -- A place that callers may share gets a fence for each, unless fences have run ahead of the clock.
+      local reserved = e.id:byte(-1) == SHARE_MARK and lastFence < micros + 10000
+      if reserved then
+        lastFence = lastFence + PARTY_SIZE - 1
+        lastFenceText = string.format('%d', lastFence)
+      else
+        lock.writes['\0o' .. e.owner] = e.id
+      end
+      lock.writes[e.owner], e.sealed = '1', reserved
       setEnd(lock, e, math.min(e.ends, now + leaseLeft(e)))
-      if e ~= caller then notify(lock, e.id .. ' ' .. e.seq .. ' ' .. receiptOf(e)) end
+      if e ~= caller then notify(lock, e.id .. ' ' .. e.seq .. (reserved and ' +' or ' ') .. receiptOf(e)) end
     end
   end
 end

@@ -8,6 +8,9 @@
 -- so joining, leaving and handing over each touch a constant number of fields. The id '' is no
 -- entry. An entry's fields are '\0e<id>', and its links '\0p<id>' and '\0n<id>', which mean nothing
 -- at an end of the list. A waiter has the fence '0', and an exclusive hold the limit '0'.
+--
+-- An entry may also have a label in '\0b<id>', the roster of its place in '\0m<id>', and in '\0t<id>' the
+-- id of the entry that has entered with its token.
 
 local NEVER = 1e14
 
@@ -98,10 +101,14 @@ local function load(key)
     holders = (holders or 0) + 0, limit = limit or '0', soonest = (soonest or NEVER) + 0,
     heldUntil = (heldUntil or 0) + 0, lineUntil = (lineUntil or 0) + 0,
   }
-  if holders then return lock end
+  if holders then
+    lock.expires = math.max(lock.heldUntil, lock.lineUntil)
+    return lock
+  end
 
   local ttl = redis.call('PTTL', key)
-  local id, fence, lease, compactLimit = header:match('^1 (%S+) (%d+) (%d+) (%d+)$')
+  local seq, receipt = header:match('^2 (%d+) (.*)')
+  local id, fence, lease, compactLimit = (receipt or header):match('^1 (%S+) (%d+) (%d+) (%d+)$')
   if ttl == -2 then
     lock.stored = false
   elseif ttl == -1 or not id then
@@ -113,6 +120,7 @@ local function load(key)
     insert(lock, e)
     -- The clock is read after PTTL, so that this is never before the real expiry.
     e.fence, e.count, e.ends = fence, 1, math.floor(clock() / 1000) + ttl
+    if seq then e.seq, e.count = seq, redis.call('HGET', key, owner) + 0 end
     lock.writes['\0o' .. owner] = id
     lock.holders, lock.limit, lock.soonest, lock.heldUntil = 1, compactLimit, e.ends, e.ends
     lock.changed = false -- an operation that only looks leaves the lock compact
@@ -123,23 +131,25 @@ end
 local function save(lock)
   local key, call, format = lock.key, redis.call, string.format
   local heldUntil, lineUntil = lock.heldUntil, lock.head == '' and 0 or lock.lineUntil
-  local ttl = (heldUntil > lineUntil and heldUntil or lineUntil) - now
-  if ttl <= 0 then return deleteLocks({ key }) end
-  ttl = format('%d', ttl)
+  local expires = heldUntil > lineUntil and heldUntil or lineUntil
+  if expires <= now then return deleteLocks({ key }) end
 
   local set, setCount = {
     '', format('1+ %d %s %d %d %d ', lock.holders, lock.limit, lock.soonest, heldUntil, lineUntil)
       .. lock.first .. ' ' .. lock.head .. ' ' .. lock.last .. ' ' .. lock.cursor,
     false, false, false, false, false, false, -- room for the usual fields
   }, 2
-  local writes = lock.writes
+  local writes, removed, removedCount = lock.writes, nil, 0
   for id, e in pairs(lock.entries) do
-    if e and e.dirty then
+    if not e then
+      removed = removed or { false, false, false, false, false, false, false, false }
+      removed[removedCount + 1], removed[removedCount + 2], removed[removedCount + 3] = '\0b' .. id, '\0m' .. id, '\0t' .. id
+      removedCount = removedCount + 3
+    elseif e.dirty then
       writes['\0e' .. id] = format('%d ', e.ends) .. e.since .. ' ' .. e.fence .. format(' %d ', e.count)
         .. e.seq .. ' ' .. e.remoteReleases .. ' ' .. e.terms .. ' ' .. e.owner
     end
   end
-  local removed, removedCount = nil, 0
   for field, value in pairs(writes) do
     if value then
       set[setCount + 1], set[setCount + 2], setCount = field, value, setCount + 2
@@ -149,14 +159,17 @@ local function save(lock)
     end
   end
 
-  -- PEXPIRE goes first: out of memory, Redis refuses HSET only as a script's first write.
-  local expires = lock.stored and call('PEXPIRE', key, ttl) == 1
-  if lock.newFence then call('SET', FENCE_KEY, lastFenceText) end
-  for from = 1, setCount, 1000 do -- unpack is limited by Lua's stack
-    call('HSET', key, unpack(set, from, math.min(from + 999, setCount)))
-  end
-  if not expires then expireNewKey(key, ttl) end
-  for from = 1, removedCount, 1000 do
+  -- Out of memory, Redis refuses HSET and SET only as a script's first write. So another write goes
+  -- first. A lock's header is never among the removed fields, so its key outlives the HDEL.
+  local ttl = format('%d', expires - now)
+  local hasTTL = removed and expires == lock.expires or lock.stored and call('PEXPIRE', key, ttl) == 1
+  if lock.evicted and not lock.stored then call('DEL', key) end
+  for from = 1, removedCount, 1000 do -- unpack is limited by Lua's stack
     call('HDEL', key, unpack(removed, from, math.min(from + 999, removedCount)))
   end
+  if lock.newFence then call('SET', FENCE_KEY, lastFenceText) end
+  for from = 1, setCount, 1000 do
+    call('HSET', key, unpack(set, from, math.min(from + 999, setCount)))
+  end
+  if not hasTTL then expireNewKey(key, ttl) end
 end

@@ -9,13 +9,14 @@ local function leave(lock, e, honourMinHold)
   return 'ok'
 end
 
--- release: ends a hold. The subject is its receipt. The parameter is its MinHold, or is empty if the
--- lock may be compact.
+-- release: ends a hold. The subject is its receipt. The parameter is empty if the lock may be compact,
+-- '+' for a holder of a shared place, and otherwise its MinHold.
 if verbs.release then
-  function verbs.release(lock, receipt, minHold)
-    local e, standIn = holderByReceipt(lock, receipt)
-    local closedUntil = standIn and math.floor(receipt:match('^1 %S+ (%d+)') / 1000) + (tonumber(minHold) or 0)
-    if standIn and closedUntil > now and minHold ~= '' and minHold ~= '0' then
+  function verbs.release(lock, receipt, parameter)
+    local e, standIn = holderByReceipt(lock, receipt, parameter == '+')
+    local minHold = standIn and parameter:match('^[1-9]%d*')
+    local closedUntil = minHold and math.floor(receipt:match('^1 %S+ (%d+)') / 1000) + minHold
+    if minHold and closedUntil > now then
       setEnd(lock, standIn, closedUntil)
       return 'ok'
     end

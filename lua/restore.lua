@@ -1,8 +1,8 @@
 -- restore: puts a hold back with its fence, and then does what update.lua describes.
 --
 -- subject     the hold's receipt, and its owner
--- parameters  those of update.lua, and then '<forgotten> <maxHold>,<minHold>'. forgotten is 1 while the
---             server recovers. Otherwise only a hold that has a stand-in is put back.
+-- parameters  those of update.lua, and then '<forgotten> <maxHold>,<minHold> <token> <label>'. forgotten
+--             is 1 while the server recovers. Otherwise only a hold that has a stand-in is put back.
 -- result      as in update.lua; 'again'; or 'busy 0' if a newer grant is in the way
 
 if verbs.restore then
@@ -12,7 +12,7 @@ if verbs.restore then
       local other = holderByOwner(lock, e.owner)
       if other == nil then return 'again' end
       if other and other.fence == e.fence then return end
-      if not other and e.limit == lock.limit and e.limit ~= '0' then return end
+      if not other and sameKind(e.limit, lock.limit) then return end
       other = other or entry(lock, lock.first)
       if not other or other.fence == '0' then return end
       if other.ends > now and other.fence + 0 > e.fence + 0 then return 'busy 0' end
@@ -22,12 +22,13 @@ if verbs.restore then
   end
 
   function verbs.restore(lock, receipt, parameters, owner)
-    local e, standIn = holderByReceipt(lock, receipt)
+    local form, forgotten, holdLimits, token, label = parameters:match('^%d+ %d+ %d+ %d+ %d (%d) (%d) (%S+) (%S+) (.*)$')
+    local e, standIn = holderByReceipt(lock, receipt, form == '1' or form == '2')
     if not e then
       local id, fence, lease, limit = receipt:match('^1 (%S+) (%d+) (%d+) (%d+)$')
-      local forgotten, holdLimits = parameters:match('(%d) (%S+)$')
       if not standIn and forgotten == '0' then return 'gone' end
 
+      if holderByOwner(lock, owner) == nil then return 'again' end
       local stale = entry(lock, id)
       if stale then retire(lock, stale) end
       e = newEntry(id, owner, lease .. ',' .. limit .. ',' .. holdLimits)
@@ -38,8 +39,9 @@ if verbs.restore then
 
       local sameOwner = holderByOwner(lock, owner)
       insert(lock, e, sameOwner and sameOwner.id or lastHolder(lock))
-      if not sameOwner then lock.holders, lock.limit = lock.holders + 1, limit end
-      lock.writes['\0o' .. owner] = id
+      if not sameOwner then addHolder(lock, e) end
+      if form ~= '1' then lock.writes['\0o' .. owner] = id end
+      annotate(lock, id, token:match('^(.+),'), label)
       setCount(lock, e, 1)
       setEnd(lock, e, now + 1)
     end

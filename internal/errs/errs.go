@@ -16,6 +16,7 @@ var (
 	ErrUpgrade       = errors.New("a shared hold cannot become stricter")
 	ErrNotReplicated = errors.New("lock was not replicated")
 	ErrRecovering    = errors.New("lock server is recovering")
+	ErrDeadlock      = errors.New("deadlock")
 	ErrInvalid       = errors.New("invalid input")
 )
 

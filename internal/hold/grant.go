@@ -31,6 +31,8 @@ var errReleased = fmt.Errorf("lock was released: %w", context.Canceled)
 //	    ↓        ↓  ↘     ↑
 //	Abandoned  Lost ← Closed
 //
+// Releasing also leads to Lost, if the release finds nothing in Redis.
+//
 // A Closed or Lost grant keeps its levels until they are unlocked, because the work under them may
 // still be running. Only then is the lock in Redis given up.
 type Phase uint8
@@ -65,6 +67,8 @@ type Grant[T any] struct {
 	Owner    string
 	Terms    *protocol.Terms
 	Local    bool // Redis counts only the outermost level
+	Named    bool // its owner came from WithOwner
+	Followed bool // others wait in its place, so it stays sealed
 
 	phase   Phase
 	loss    error
@@ -76,6 +80,7 @@ type Grant[T any] struct {
 	epoch          int64 // of the last result that found the hold in Redis
 	remoteReleases int64 // levels known to have been released by the owner in another process
 	compact        bool  // Redis may still have the lock compact; only speed depends on it
+	unnamed        bool  // its entry may be sealed, or name an earlier caller of its place
 	minHold        bool  // Redis may honour MinHold
 	releaseAgain   bool  // a late copy of the acquisition may have come after the release
 }
@@ -83,8 +88,11 @@ type Grant[T any] struct {
 // Phase returns the grant's stage of life.
 func (g *Grant[T]) Phase() Phase { return g.phase }
 
-// Receipt returns what names the grant in Redis. It does not change after Begin.
+// Receipt returns what names the grant in Redis.
 func (g *Grant[T]) Receipt() protocol.Receipt { return g.receipt }
+
+// Fence is Receipt().Fence. It may be called at any time after Begin, since it never changes.
+func (g *Grant[T]) Fence() int64 { return g.receipt.Fence }
 
 // setPhase is the only writer of the phase. why is the reason for a loss.
 func (g *Grant[T]) setPhase(phase Phase, why error) {
@@ -103,12 +111,20 @@ func (g *Grant[T]) setPhase(phase Phase, why error) {
 // leased reports whether the grant has the lock for as long as its deadline allows.
 func (g *Grant[T]) leased() bool { return g.phase == Live || g.phase == Closed }
 
-// Begin makes a live hold of a grant from Redis. seq is that of the acquisition's last request.
-func (g *Grant[T]) Begin(now clock.Instant, r *protocol.Result, seq int64, outermost *Level[T]) {
-	g.receipt, g.compact, g.epoch, g.seq = r.Receipt, r.Compact, r.Epoch, seq
+// Begin makes a live hold of the grant that a place has got.
+func (g *Grant[T]) Begin(now clock.Instant, p *Place, outermost *Level[T]) {
+	r := &p.Last
+	g.receipt, g.compact, g.epoch, g.seq = r.Receipt, r.Compact, r.Epoch, p.Seq
 	g.lease.begin(now, r, g.grace())
+	if g.unnamed = r.Reserved || p.inherited; p.inherited {
+		g.compact, g.lease.nameBy = false, now.Add(namingTime)
+	}
+	g.goLive(outermost, r.Count)
+}
+
+func (g *Grant[T]) goLive(outermost *Level[T], count int) {
 	g.stack.push(outermost)
-	outermost.position, outermost.count = counted, int32(r.Count) //nolint:gosec // the parser bounds it
+	outermost.position, outermost.count = counted, int32(count) //nolint:gosec // the parser bounds it
 	g.setPhase(Live, nil)
 }
 
@@ -159,7 +175,12 @@ const (
 )
 
 // Wake returns when Tick is next due.
-func (g *Grant[T]) Wake() clock.Instant { return g.lease.wake }
+func (g *Grant[T]) Wake() clock.Instant {
+	if g.phase == Live && g.lease.nameBy != 0 {
+		return min(g.lease.wake, g.lease.nameBy)
+	}
+	return g.lease.wake
+}
 
 // Tick returns what is due. Unless that is Forget, Wake is then later than now.
 func (g *Grant[T]) Tick(now clock.Instant) Duty {
@@ -175,7 +196,6 @@ func (g *Grant[T]) Tick(now clock.Instant) Duty {
 
 // Request returns a request about the hold as it is now. See [protocol.Hold.Request] for the verbs.
 func (g *Grant[T]) Request(verb protocol.Verb) protocol.Request {
-	g.compact = g.compact && verb != protocol.VerbCount
 	h := protocol.Hold{
 		Key: g.Key, Owner: g.Owner, Receipt: g.receipt, Terms: g.Terms, Epoch: g.epoch,
 		Seq:   g.seq + g.stack.changes + g.remoteReleases, // each part only rises
@@ -184,13 +204,24 @@ func (g *Grant[T]) Request(verb protocol.Verb) protocol.Request {
 	if g.Local {
 		h.Count = 1
 	}
+	switch {
+	case g.unnamed && g.Followed:
+		h.Form = protocol.Sealed
+	case g.unnamed:
+		h.Form = protocol.Opening
+	case g.Named || g.Terms.Maker != "":
+		h.Form = protocol.Format1
+	}
 	return h.Request(verb)
 }
 
 // Checked takes in the result of a check.
 func (g *Grant[T]) Checked(now clock.Instant, r *protocol.Result) {
-	if g.Check(now); r.Err == nil {
-		g.reconcile(r, 0)
+	if g.Check(now); r.Err != nil {
+		return
+	}
+	if g.reconcile(r, 0); g.phase == Live && r.Epoch > g.epoch {
+		g.lease.renewNow(now)
 	}
 }
 

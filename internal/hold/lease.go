@@ -19,7 +19,8 @@ const provisionalTime = 150 * time.Millisecond
 type lease struct {
 	deadline clock.Instant
 	wake     clock.Instant
-	failure  error // of the last renewal
+	nameBy   clock.Instant // when a renewal must make Redis name the holder; 0 if none is needed
+	failure  error         // of the last renewal
 	kind     leaseKind
 }
 
@@ -76,9 +77,10 @@ func (l *lease) renewNow(now clock.Instant) {
 }
 
 func (l *lease) tick(now clock.Instant, length time.Duration) Duty {
-	if now < l.wake {
+	if now < l.wake && (l.nameBy == 0 || now < l.nameBy) {
 		return Rest
 	}
+	l.nameBy = 0
 	// If this renewal is not answered soon, another follows, since its connection may be dead.
 	l.wake = min(l.deadline, now.Add(min(length/10, 500*time.Millisecond)))
 	return Renew

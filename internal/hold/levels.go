@@ -10,8 +10,11 @@ import (
 
 // This file is what a grant does with its levels: re-entry, release, and keeping the count in Redis exact.
 
-// Enter pushes a re-entry, or queues it until the Observer hears WaitEnded.
-func (g *Grant[T]) Enter(l *Level[T], mayWait bool) error {
+// Enter pushes a re-entry that asks for limit, or queues it until the Observer hears WaitEnded.
+func (g *Grant[T]) Enter(l *Level[T], limit int, mayWait bool) error {
+	if limit < g.receipt.Limit {
+		return errs.ErrUpgrade
+	}
 	turns := WaitForTurn
 	if g.receipt.Limit == protocol.Shared {
 		turns = NoTurns
@@ -47,6 +50,54 @@ func (g *Grant[T]) Newest(accept func(T) bool) *Level[T] {
 		l = l.previous
 	}
 	return l
+}
+
+// Depth returns the number of levels.
+func (g *Grant[T]) Depth() int { return g.stack.depth }
+
+// Levels yields the levels, outermost first.
+func (g *Grant[T]) Levels(yield func(T) bool) {
+	for l := g.stack.levels.first; l != nil && yield(l.Value); {
+		l = l.next
+	}
+}
+
+var errNotSole = errs.Invalid("the hold has other levels, which count on its being exclusive")
+
+// Downgrade makes the hold shared, as far as this process goes. It reports whether Redis must be told.
+func (g *Grant[T]) Downgrade(now clock.Instant, l *Level[T]) (tell bool, _ error) {
+	switch live, err := g.LiveLevel(now, l); {
+	case err != nil:
+		return false, err
+	case live != l:
+		return false, errs.ErrNotHeld
+	case g.receipt.Limit == protocol.Shared:
+		return g.Terms.Limit == protocol.Exclusive, nil // an earlier call may not have reached Redis
+	case g.receipt.Limit != protocol.Exclusive:
+		return false, errs.Invalid("a permit cannot be downgraded")
+	case g.stack.depth > 1:
+		return false, errNotSole
+	}
+	g.setLimit(protocol.Shared)
+	return true, nil
+}
+
+// Downgraded takes in the reply to the request that Downgrade called for.
+func (g *Grant[T]) Downgraded(now clock.Instant, r *protocol.Result) error {
+	switch {
+	case r.Err != nil:
+		return r.Err
+	case r.Status == protocol.StatusUpgrade:
+		g.setLimit(protocol.Exclusive)
+		return errNotSole
+	}
+	g.Checked(now, r)
+	return g.loss
+}
+
+// setLimit leaves the receipt's fence alone, because Fence may be reading it.
+func (g *Grant[T]) setLimit(limit int) {
+	g.receipt.Text, g.receipt.Limit, g.compact = g.receipt.With(g.receipt.Fence, limit).Text, limit, false
 }
 
 func isLoss(err error) bool { return errors.Is(err, errs.ErrLost) }
@@ -102,7 +153,9 @@ func (g *Grant[T]) reconcile(r *protocol.Result, removed int64) (meant int64) {
 		g.Lose(ErrRemoved)
 		return 0
 	}
-	g.epoch = max(g.epoch, r.Epoch)
+	if g.compact = g.compact && r.Compact; r.Time > 0 {
+		g.epoch = max(g.epoch, r.Epoch) // until it is renewed, an entry from a snapshot may end early
+	}
 	missed := r.RemoteReleases - g.remoteReleases
 	if missed <= 0 || g.phase >= Releasing {
 		return 0

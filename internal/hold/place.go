@@ -3,6 +3,7 @@ package hold
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/reentrant/reentrant/internal/clock"
@@ -19,7 +20,10 @@ const (
 	maxLateGrants = 2
 )
 
-var errLateGrant = errors.New("the grant arrived after its lease had run out")
+var (
+	errLateGrant  = errors.New("the grant arrived after its lease had run out")
+	errTokenEnded = fmt.Errorf("%w: the hold that the token names has ended", errs.ErrLost)
+)
 
 // A Place is an acquisition's side of the line, from its first request to its grant.
 //
@@ -29,6 +33,7 @@ var errLateGrant = errors.New("the grant arrived after its lease had run out")
 // notice is lost, the next request finds the grant.
 type Place struct {
 	Terms *protocol.Terms
+	Front bool // it has been at the front of the line, and joins there again
 
 	Seq     int64           // of the newest request
 	Last    protocol.Result // of the newest request, or the grant that a notice brought
@@ -36,23 +41,34 @@ type Place struct {
 
 	asked      clock.Instant // no attempt at the newest request was sent before this
 	lateGrants int           // in a row
+	answered   bool          // Redis has answered one of its requests
+	inherited  bool          // its entry may have the owner of a caller that has left
 }
 
-// Ask begins a new request.
-func (p *Place) Ask(now clock.Instant) {
+// Ask begins a new request, and returns what that does if the lock is busy.
+func (p *Place) Ask(now clock.Instant, mayQueue bool) protocol.Queue {
 	p.Seq++
-	p.asked = now
+	switch p.asked = now; {
+	case !mayQueue:
+		return protocol.TryOnce
+	case p.Front && !p.answered:
+		return protocol.AtTheFront
+	}
+	return protocol.AtTheEnd
 }
 
 // Answered takes in the result of the newest request.
 func (p *Place) Answered(now clock.Instant, r protocol.Result) {
 	late := p.lateGrants
 	p.Last, p.Refusal, p.lateGrants = r, nil, 0
+	p.answered = p.answered || r.Err == nil || r.Trouble == protocol.Passing
 	switch {
 	case r.Err != nil:
 		p.Refusal = r.Err
 	case r.Status == protocol.StatusUpgrade:
 		p.Refusal = errs.ErrUpgrade
+	case r.Status == protocol.StatusGone:
+		p.Refusal = errTokenEnded
 	case r.Status != protocol.StatusGranted:
 		p.Refusal = errs.ErrBusy
 	case now >= safeUntil(r.Sent, r.Time-graceWithin(p.Terms.Grace, r.Receipt.Lease)):
@@ -64,9 +80,10 @@ func (p *Place) Answered(now clock.Instant, r protocol.Result) {
 // acquisition if it meets the first request, but a waiter in line rides it out.
 func (p *Place) WorthWaiting() bool {
 	if p.Last.Err != nil {
-		return p.Last.Trouble == protocol.Passing || p.Last.Trouble == protocol.Outage && p.Seq > 1
+		return p.Last.Trouble == protocol.Passing || p.Last.Trouble == protocol.Outage && p.answered
 	}
-	return p.Refusal != nil && p.Last.Status != protocol.StatusUpgrade && p.lateGrants < maxLateGrants
+	return p.Refusal != nil && p.Last.Status != protocol.StatusUpgrade && p.Last.Status != protocol.StatusGone &&
+		p.lateGrants < maxLateGrants
 }
 
 // Void reports whether Redis has a grant for this acquisition that can never be used. It was made during
@@ -97,6 +114,8 @@ func (p *Place) Sleep(now clock.Instant, hearsNotices bool, random float64) time
 			interval = min(interval, p.handOffTime()/2) // or its turn could pass unseen
 		}
 		return min(p.Last.Time, p.asked.Add(interval).Truncate(interval/20).Sub(now))
+	case p.Last.Status == protocol.StatusTurn:
+		return time.Duration(float64(min(pollTick, time.Duration(p.Seq)*2*time.Millisecond)) * (1 + random) / 2)
 	case p.Last.Status == protocol.StatusForeign:
 		// The jitter keeps processes from always asking in the same order.
 		return min(p.Last.Time+time.Millisecond, time.Duration(float64(foreignPoll)*(1+random)/2))
@@ -118,7 +137,7 @@ func (p *Place) Notified(now clock.Instant, n protocol.Notice) bool {
 	case p.Last.Replicated: // the notice overtakes replication, and WAIT covers only a write of our own
 	case now.Sub(p.asked) > ttl/2, p.Terms.Grace > 0: // better to claim the grant than to start with most of it gone
 	default:
-		p.Last.Reply = protocol.Reply{Status: protocol.StatusGranted, Time: ttl, Count: 1, Receipt: n.Receipt}
+		p.Last.Reply = protocol.Reply{Status: protocol.StatusGranted, Time: ttl, Count: 1, Receipt: n.Receipt, Reserved: n.Reserved}
 		p.Last.Sent, p.Refusal = p.asked, nil
 		return true
 	}

@@ -75,20 +75,35 @@ type ClientID string
 // clientMark begins the id of a client that keeps the ledger. The first release did not.
 const clientMark = "~"
 
-// NewClientID makes an id from a random UUID.
-func NewClientID(random [16]byte) ClientID { return ClientID(appendRandom([]byte(clientMark), random)) }
+// NewClientID returns a new id.
+func NewClientID(random Random) ClientID { return ClientID(appendRandom([]byte(clientMark), random)) }
 
 // Channel returns the channel on which the client hears of grants.
 func (c ClientID) Channel() string { return ChannelPrefix + string(c) }
 
-// AppendID appends the id of a new acquisition, made from a random UUID.
-func (c ClientID) AppendID(text []byte, random [16]byte) []byte {
-	return appendRandom(append(append(text, c...), '.'), random)
+// The last byte of an id tells the script what else there is to know, so that it need not look.
+const (
+	shareMark = '+' // other callers may share its place
+	labelMark = '*' // it has a label
+)
+
+// AppendID appends the id of a new acquisition. A token rests on it, so random must be a secret.
+func (c ClientID) AppendID(text []byte, random Random, mayShare bool, label string) []byte {
+	text = appendRandom(append(append(text, c...), '.'), random)
+	switch {
+	case mayShare:
+		return append(text, shareMark)
+	case label != "":
+		return append(text, labelMark)
+	}
+	return text
 }
 
-// appendRandom uses only 70 of the UUID's random bits, because the script pays for every byte of an id.
-func appendRandom(text []byte, random [16]byte) []byte {
-	return base64.RawURLEncoding.AppendEncode(text, random[7:])
+// Random is the random part of an id. It is short, because the script pays for every byte of an id.
+type Random [9]byte
+
+func appendRandom(text []byte, random Random) []byte {
+	return base64.RawURLEncoding.AppendEncode(text, random[:])
 }
 
 // ownerField returns the field that holds an owner's count. The script's own fields start with one

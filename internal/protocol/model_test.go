@@ -127,7 +127,9 @@ func (m *model) holderOf(owner string) *modelEntry {
 
 func (m *model) fits(t Terms) bool {
 	owners := slices.CompactFunc(slices.Clone(m.holders), func(a, b *modelEntry) bool { return a.owner == b.owner })
-	return len(owners) == 0 || (t.Limit == owners[0].terms.Limit && len(owners) < t.Limit)
+	return !slices.ContainsFunc(owners, func(h *modelEntry) bool {
+		return (h.terms.Limit == Shared) != (t.Limit == Shared) || len(owners) >= min(h.terms.Limit, t.Limit)
+	})
 }
 
 func (m *model) remove(gone func(*modelEntry) bool) {
@@ -161,7 +163,7 @@ func (m *model) askAgain(*rapid.T) { m.ask(m.pick(slices.Concat(m.holders, m.wai
 
 func (m *model) ask(e *modelEntry, wait bool) {
 	e.seq++
-	o := Acquire("", e.id, e.owner, e.terms.Parameters(e.seq, wait))
+	o := Acquire("", e.id, e.owner, e.terms.Parameters(e.seq, Queue(bit(wait))))
 	r := m.expect(o, m.decide(e, wait))
 	if r.Status != StatusGranted {
 		return

@@ -8,16 +8,17 @@ import (
 
 // A Notice is a message to one waiter. It brings a grant, or with a Seq of 0 tells the waiter to ask now.
 type Notice struct {
-	ID      string // the acquisition's
-	Seq     int64  // of the request that last renewed the waiter's place
-	Receipt Receipt
+	ID       string // the acquisition's
+	Seq      int64  // of the request that last renewed the waiter's place
+	Receipt  Receipt
+	Reserved bool // as in a Reply
 }
 
 // ParseNotice reads a message from a client's channel. A malformed grant becomes a plain call to ask.
 func ParseNotice(payload string) Notice {
 	s := scanner{rest: payload}
 	id := s.word()
-	if n := (Notice{ID: id, Seq: s.number(), Receipt: s.receipt()}); !s.malformed {
+	if n := (Notice{ID: id, Seq: s.number(), Reserved: s.skip("+"), Receipt: s.receipt()}); !s.malformed {
 		return n
 	}
 	return Notice{ID: id}

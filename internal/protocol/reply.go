@@ -33,6 +33,7 @@ const (
 	StatusEntries Status = "entries"
 	StatusEvicted Status = "evicted"
 	StatusQuiet   Status = "quiet"
+	StatusTurn    Status = "turn"
 	statusDeep    Status = "deep"
 	statusError   Status = "error"
 )
@@ -46,7 +47,9 @@ type Reply struct {
 	Count          int     // granted, held: the owner's hold count
 	RemoteReleases int64   // held, found
 	Receipt        Receipt // granted, found
-	Compact        bool    // granted: the lock is stored as lua/compact.lua describes
+	Compact        bool    // granted, held: the lock is stored as lua/compact.lua describes
+	Reserved       bool    // granted: the entry is sealed, and has PartySize fences
+	Joined         bool    // waiting: the place is new
 	Page           string  // entries: the text for ParsePage
 }
 
@@ -79,6 +82,20 @@ type Receipt struct {
 	Limit int
 }
 
+// With returns the receipt with another fence and limit.
+func (r Receipt) With(fence int64, limit int) Receipt {
+	r.Text = "1 " + r.ID() + " " + numbers(' ', fence, r.Lease.Milliseconds(), int64(limit))
+	r.Fence, r.Limit = fence, limit
+	return r
+}
+
+// ID returns the id of the grant's entry.
+func (r Receipt) ID() string {
+	s := scanner{rest: r.Text}
+	s.word()
+	return s.word()
+}
+
 // receipt reads the rest of the text as a receipt.
 func (s *scanner) receipt() Receipt {
 	text := strings.Clone(s.rest) // or a long hold would keep its whole call's result in memory
@@ -94,8 +111,7 @@ func (s *scanner) receipt() Receipt {
 func SplitReplies(result string, want int, buffer []string) ([]string, error) {
 	replies, s := slices.Grow(buffer[:0], want), scanner{rest: result}
 	for s.rest != "" && !s.malformed {
-		var sized bool
-		if s.rest, sized = strings.CutPrefix(s.rest, "$"); sized {
+		if s.skip("$") {
 			replies = append(replies, s.sized())
 			s.until("\n")
 		} else {
@@ -118,10 +134,12 @@ func ParseReply(text string) (r Reply, err error) {
 		r.Status, r.Count, r.Receipt, r.Compact = StatusGranted, 1, s.receipt(), true
 		r.Time = r.Receipt.Lease
 	case StatusGranted:
-		r.Time, r.Count, r.Receipt = s.millis(), s.count(), s.receipt()
+		r.Time, r.Count, r.Reserved, r.Receipt = s.millis(), s.count(), s.skip("+"), s.receipt()
 	case StatusHeld:
-		r.Time, r.Count, r.RemoteReleases = s.millis(), s.count(), s.number()
-	case StatusWaiting, StatusBusy, StatusQuiet:
+		r.Time, r.Count, r.RemoteReleases, r.Compact = s.millis(), s.count(), s.number(), !s.skip("list")
+	case StatusWaiting:
+		r.Time, r.Joined = s.millis(), s.skip("1")
+	case StatusBusy, StatusQuiet:
 		r.Time = s.millis()
 	case StatusFound:
 		r.RemoteReleases, r.Receipt = s.number(), s.receipt()
@@ -134,7 +152,7 @@ func ParseReply(text string) (r Reply, err error) {
 		err = ErrTooDeep
 	case statusError:
 		err = errors.New(s.rest)
-	case StatusOK, StatusGone, StatusMore, StatusAgain, StatusUpgrade, StatusEvicted:
+	case StatusOK, StatusGone, StatusMore, StatusAgain, StatusUpgrade, StatusEvicted, StatusTurn:
 	default:
 		s.malformed = true
 	}
@@ -155,27 +173,4 @@ func foreignKeyError(kind string, ttl time.Duration) error {
 		return fmt.Errorf("the key holds a %s, so it is not a lock", kind)
 	}
 	return nil
-}
-
-// An Entry is one holder or waiter. An owner that holds from several places has an entry for each.
-type Entry struct {
-	Owner string
-	Fence int64 // 0 for a waiter
-	Count int   // 0 for a waiter, and for a lock that only MinHold keeps closed
-	TTL   time.Duration
-	Limit int
-}
-
-// ParsePage appends the entries of a page to entries. The bookmark is empty on the last page.
-func ParsePage(page string, entries []Entry) (_ []Entry, bookmark string, err error) {
-	s := scanner{rest: page}
-	for bookmark = s.word(); s.rest != "" && !s.malformed; {
-		e := Entry{Fence: s.number(), Count: s.count(), TTL: s.millis(), Limit: s.count()}
-		e.Owner = ownerOfField(s.sized())
-		entries = append(entries, e)
-	}
-	if s.malformed {
-		return nil, "", unexpected(page)
-	}
-	return entries, bookmark, nil
 }

@@ -18,17 +18,19 @@ const (
 	VerbDrop
 	VerbRevoke
 	VerbForce
+	VerbDowngrade
 	VerbCheck
 	VerbCount
 	VerbRenew
 	VerbAcquire
+	VerbRoster
 	VerbNewest
 	VerbInspect
 )
 
 // verbNames are strings, in the form that a command's arguments take.
 var verbNames = [...]any{
-	"release", "cancel", "drop", "revoke", "force", "check", "count", "renew", "acquire", "newest", "inspect",
+	"release", "cancel", "drop", "revoke", "force", "downgrade", "check", "count", "renew", "acquire", "roster", "newest", "inspect",
 }
 
 // Frees reports whether others wait for as long as the operation has not happened.
@@ -55,7 +57,19 @@ type Request struct {
 	// For a request that names a hold.
 	Epoch     int64  // of the last result that found the hold in Redis
 	terms     *Terms // for Restore
+	naming    bool
 	restoring bool
+	forgotten bool
+}
+
+func (r *Request) wireVerb() (name any, withOwner bool) {
+	switch {
+	case r.restoring:
+		return "restore", true
+	case r.naming:
+		return "name", true
+	}
+	return verbNames[r.Verb], r.Verb == VerbAcquire || r.Verb == VerbCount
 }
 
 // NamesHold reports whether the request comes from a holder, so that "gone" would mean a loss.
@@ -64,13 +78,20 @@ func (r *Request) NamesHold() bool { return r.Verb == VerbRelease || r.terms != 
 // Restoring reports whether Restore has been called.
 func (r *Request) Restoring() bool { return r.restoring }
 
+// RestoringForgotten reports whether Restore has been called for a hold that the server has forgotten.
+func (r *Request) RestoringForgotten() bool { return r.forgotten }
+
 // Restore makes a check, a count or a renewal put its hold back first. Unless the server has forgotten
 // it, that works only for a hold that the ledger lists.
 func (r *Request) Restore(forgotten bool) {
-	if !r.restoring {
-		r.restoring, r.SlowPath = true, true
-		r.Parameters += " " + numbers(' ', bit(forgotten)) + " " + r.terms.holdLimits()
+	suffix := func() string {
+		return " " + numbers(' ', bit(r.forgotten)) + " " + r.terms.holdLimits() + r.terms.annotations()
 	}
+	if r.restoring {
+		r.Parameters = strings.TrimSuffix(r.Parameters, suffix())
+	}
+	r.restoring, r.SlowPath, r.forgotten = true, true, r.forgotten || forgotten
+	r.Parameters += suffix()
 }
 
 // Weight is roughly what the request costs Redis. Renewing a compact lock with a short key weighs 1.
@@ -82,7 +103,7 @@ func (r *Request) Weight() int {
 	case r.SlowPath:
 	case r.Verb == VerbRenew || r.Verb == VerbCheck:
 		weight = 1
-	case r.Verb == VerbAcquire || r.Verb == VerbRelease:
+	case r.Verb == VerbAcquire || r.Verb == VerbRelease || r.Verb == VerbCount:
 		weight = 2
 	}
 	return weight + len(r.Key)/512
@@ -103,14 +124,31 @@ type Terms struct {
 	MaxHold time.Duration // 0 for none
 	MinHold time.Duration
 	Grace   time.Duration // Redis keeps the lock for this much longer than Lease and MaxHold
+	Label   string
+	Maker   string // from Claim.Maker, to re-enter that grant or nothing
 }
 
-// Parameters returns the text for [Acquire]. seq numbers the acquisition's requests from 1, and queue
-// says whether it joins the line if the lock is busy.
-func (t Terms) Parameters(seq int64, queue bool) string {
-	return numbers(',', (t.Lease+t.Grace).Milliseconds(), int64(t.Limit)) + "," + t.holdLimits() +
-		" " + numbers(' ', seq, bit(queue))
+// Queue says what an acquisition does if the lock is busy.
+type Queue uint8
+
+// The ways to meet a busy lock.
+const (
+	TryOnce Queue = iota
+	AtTheEnd
+	AtTheFront // for the rest of a place that has reached the front, but cannot use its grant
+)
+
+// Parameters returns the text for [Acquire]. seq numbers the acquisition's requests from 1.
+func (t Terms) Parameters(seq int64, queue Queue) string {
+	text := numbers(',', (t.Lease+t.Grace).Milliseconds(), int64(t.Limit)) + "," + t.holdLimits() +
+		" " + numbers(' ', seq, int64(queue))
+	if t.Label != "" || t.Maker != "" {
+		text += t.annotations()
+	}
+	return text
 }
+
+func (t Terms) annotations() string { return " " + cmp.Or(t.Maker, "-") + " " + t.Label }
 
 func (t Terms) holdLimits() string {
 	maxHold := t.MaxHold.Milliseconds()
@@ -142,24 +180,45 @@ type Hold struct {
 	RemoteReleases int64 // how many levels the holder knows to have been released elsewhere
 	MinHold        bool  // the caller has the hold, so Redis may honour its MinHold
 	Compact        bool  // Redis may have the lock compact; only speed depends on it
+	Form           Form
 }
 
+// A Form is how Redis is to store a hold.
+type Form uint8
+
+// The forms. With Sealed and Opening, the entry may still name an earlier holder of the same place.
+const (
+	Ordinary Form = iota
+	Sealed        // nobody may re-enter it by its owner, because it will be passed on
+	Opening       // it was sealed, and is to be as any other
+	Format1       // its owner may be presented by a process of the first release, which must be able to read it
+)
+
+// Naming reports whether a request in this form makes the entry name its holder.
+func (f Form) Naming() bool { return f == Sealed || f == Opening }
+
 // Request returns a request with VerbCheck, which only looks; VerbCount, which stores the count;
-// VerbRenew, which also extends the lease; or VerbRelease.
+// VerbRenew, which also extends the lease; VerbDowngrade; or VerbRelease.
 func (h *Hold) Request(verb Verb) Request {
 	r := Request{Verb: verb, Key: h.Key, Subject: h.Receipt.Text, Epoch: h.Epoch, SlowPath: !h.Compact}
 	if verb == VerbRelease {
-		if r.SlowPath {
+		if h.Form.Naming() {
+			r.Parameters = "+"
+		} else if r.SlowPath {
 			r.Parameters = numbers(' ', h.Terms.minHoldMillis())
 		}
 		return r
+	}
+	form := h.Form
+	if form == Format1 && verb != VerbCount {
+		form = Ordinary // only a count changes the format
 	}
 	var lease int64
 	if verb == VerbRenew {
 		lease = h.Receipt.Lease.Milliseconds()
 	}
-	r.Parameters = numbers(' ', lease, h.Seq, int64(h.Count), h.RemoteReleases, bit(h.MinHold))
-	r.Owner, r.terms = ownerField(h.Owner), h.Terms
+	r.Parameters = numbers(' ', lease, h.Seq, int64(h.Count), h.RemoteReleases, bit(h.MinHold), int64(form))
+	r.Owner, r.terms, r.naming = ownerField(h.Owner), h.Terms, form.Naming()
 	return r
 }
 

@@ -21,6 +21,12 @@ func (s *scanner) until(separator string) (text string) {
 
 func (s *scanner) word() string { return s.until(" ") }
 
+// skip reports whether the text goes on with prefix, and passes over it if so.
+func (s *scanner) skip(prefix string) (found bool) {
+	s.rest, found = strings.CutPrefix(s.rest, prefix)
+	return found
+}
+
 // between reads a number from least to most. It returns least if there is none.
 func (s *scanner) between(least, most int64) int64 {
 	n, err := strconv.ParseInt(s.word(), 10, 64)

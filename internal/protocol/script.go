@@ -18,6 +18,8 @@ const (
 	PollInterval = PlaceLease / 3
 	// QuietTime is how long nothing is granted after an alarm, so that holders hear of a loss first.
 	QuietTime = 200 * time.Millisecond
+	// PartySize is the most callers that share a place in line. A grant reserves a fence for each.
+	PartySize = 128
 	// MaxDepth is the most levels that one hold may have.
 	MaxDepth = 10_000
 )
@@ -59,6 +61,10 @@ func NewScripts(folder fs.FS, wakeRedisson bool) *Scripts {
 			"CHANNEL_PREFIX", strconv.Quote(ChannelPrefix),
 			"ALARM_CHANNEL", strconv.Quote(AlarmChannel),
 			"CLIENT_MARK", strconv.Itoa(int(clientMark[0])),
+			"SHARE_MARK", strconv.Itoa(shareMark),
+			"LABEL_MARK", strconv.Itoa(labelMark),
+			"SHARED", strconv.Quote(strconv.Itoa(Shared)),
+			"PARTY_SIZE", strconv.Itoa(PartySize),
 			"MAX_DEPTH", strconv.Itoa(MaxDepth),
 			"PLACE_LEASE", numbers(' ', PlaceLease.Milliseconds()),
 			"QUIET_TIME", numbers(' ', QuietTime.Milliseconds()),
@@ -84,8 +90,8 @@ func (s *Scripts) For(e Eviction) *Script { return &s.locks[e] }
 func (s *Scripts) ReadRecord(key string) []any { return []any{"eval", s.server, 1, key, "read"} }
 
 // SwapRecord returns the command that writes a record if it still has the text old. The reply is 1 if so.
-func (s *Scripts) SwapRecord(key, old, text string, alarm bool) []any {
-	return []any{"eval", s.server, 1, key, "swap", old, text, bit(alarm)}
+func (s *Scripts) SwapRecord(key, old, text, runID string, alarm bool) []any {
+	return []any{"eval", s.server, 1, key, "swap", old, text, bit(alarm), runID}
 }
 
 // Mark returns the command that makes a key which soon expires.
@@ -130,13 +136,10 @@ func (s *Script) Command(requests []*Request, keys SideKeys, withSource bool) []
 		for end < len(requests) && Compare(run, requests[end]) == 0 {
 			end++
 		}
-		verb := verbNames[run.Verb]
-		if run.restoring {
-			verb = "restore"
-		}
+		verb, withOwner := run.wireVerb()
 		args = append(args, verb, end, run.Parameters)
 		for _, r := range requests[first:end] {
-			if args = append(args, r.Subject); r.Verb == VerbAcquire || r.restoring {
+			if args = append(args, r.Subject); withOwner {
 				args = append(args, r.Owner)
 			}
 		}

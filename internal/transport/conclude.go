@@ -25,7 +25,10 @@ func (n *node) conclude(c *Call, v *primary.Verdict, checked bool) (again *Call,
 		return nil, nil
 	case r.Status == protocol.StatusAgain:
 		if !c.alone {
-			c.failures, c.SlowPath = 0, true // the script ran out of time, so there is nothing to wait for
+			c.SlowPath = true
+		}
+		if !c.alone && c.Verb != protocol.VerbNewest {
+			c.failures = 0 // the script ran out of time, so there is nothing to wait for
 		}
 		c.alone, c.askAt = false, ""
 		return c, errAgain
@@ -79,7 +82,7 @@ func (n *node) concludeMissing(c *Call, v *primary.Verdict, checked bool) (again
 		return c, passing(v.Err)
 	case forgotten && c.Verb == protocol.VerbRelease:
 		r.Status = protocol.StatusOK // nobody else can have had the lock
-	case forgotten && (r.Status == protocol.StatusGone && !c.Restoring() || r.Status == protocol.StatusBusy && c.failures < restoreAttempts):
+	case forgotten && (r.Status == protocol.StatusGone && !c.RestoringForgotten() || r.Status == protocol.StatusBusy && c.failures < restoreAttempts):
 		c.Restore(true)
 		return c, errAgain
 	case c.Verb != protocol.VerbRelease:

@@ -77,7 +77,7 @@ func (n *node) survey(ctx context.Context, rdb redis.Cmdable, brief bool) error 
 		}
 		if ruling.Text != s.Record {
 			pipe := rdb.Pipeline()
-			swapped := queueOnce(pipe, n.Scripts.SwapRecord(key, s.Record, ruling.Text, ruling.Alarm)...)
+			swapped := queueOnce(pipe, n.Scripts.SwapRecord(key, s.Record, ruling.Text, s.Info.RunID, ruling.Alarm)...)
 			if _, err := pipe.Exec(ctx); err != nil {
 				return n.recordError(err)
 			} else if swapped.Val() != "1" {
@@ -202,8 +202,7 @@ func (n *node) announce(news primary.News) {
 		n.Doubt()
 	}
 	if news.Recovery > 0 {
-		n.Warn("reentrant: Redis may have forgotten locks, so it grants none until their holders have put them back",
-			"left", news.Recovery.Round(time.Millisecond))
+		n.Recovering(news.Recovery)
 	}
 }
 

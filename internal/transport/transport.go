@@ -37,9 +37,10 @@ type Config struct {
 	Recovery time.Duration // or primary.Auto
 	Group    *batch.Group  // counts the transport's goroutines, and stops those that watch
 
-	Replaced func() // another server has taken a primary's place
-	Doubt    func() // holds may have vanished from Redis
-	Warn     func(message string, attributes ...any)
+	Replaced   func() // another server has taken a primary's place
+	Doubt      func() // holds may have vanished from Redis
+	Recovering func(left time.Duration)
+	Warn       func(message string, attributes ...any)
 }
 
 // A Transport carries calls to one server or one Cluster.
