@@ -34,7 +34,7 @@ func (r *run) moveAddress(at target) {
 	r.allowRecovery()
 	f.pace = recovering
 	promoted := f.old.replicas[0]
-	must(r.t, promoted.rdb.Do(r.t.Context(), "replicaof", "no", "one").Err())
+	r.replicaOf(promoted, "no", "one")
 	r.address.Retarget(promoted.Addr)
 	r.awaitPromotion(f)
 	at.rival.eachProxy((*faultproxy.Proxy).KillConnections)
@@ -45,6 +45,13 @@ func (r *run) moveAddress(at target) {
 	holder.awaitLook(history.Now())
 
 	host, port, _ := strings.Cut(promoted.Addr, ":")
-	must(r.t, f.old.primary.rdb.Do(r.t.Context(), "replicaof", host, port).Err())
+	r.replicaOf(f.old.primary, host, port)
 	holder.challenge(at)
+}
+
+// replicaOf changes a server's role, in its file too, so that a later restart does not undo it.
+func (r *run) replicaOf(n node, host, port string) {
+	r.t.Helper()
+	must(r.t, n.rdb.Do(r.t.Context(), "replicaof", host, port).Err())
+	must(r.t, n.rdb.ConfigRewrite(r.t.Context()).Err())
 }
