@@ -52,6 +52,9 @@ func (f Flaws) Options() (options []reentrant.Option) {
 	if f.SkipWait {
 		options = append(options, reentrant.WithReplicas(0))
 	}
+	if f.SkipRecovery {
+		options = append(options, reentrant.WithRecovery(0))
+	}
 	return options
 }
 
