@@ -72,9 +72,9 @@ func (f *family) signal(sigs ...syscall.Signal) bool {
 
 // end asks the members to stop, and kills those that are left after grace.
 func (f *family) end(grace time.Duration) {
-	if grace > 0 {
+	if killAt := time.Now().Add(grace); grace > 0 {
 		f.signal(unix.SIGTERM, unix.SIGCONT) // a stopped process could not act on it
-		f.repeatUntilGone(grace)
+		f.repeatUntilGone(time.Until(killAt))
 	}
 	if !f.repeatUntilGone(killWait, unix.SIGKILL) {
 		say("%d of the job's processes could not be killed", len(f.members))

@@ -100,9 +100,14 @@ func TestAnOutageStopsTheJob(t *testing.T) {
 
 func TestALossThatOnlyTheReleaseFindsIsReported(t *testing.T) {
 	s := miniSite(t)
-	p := s.startScript("echo ready; read _", "--lease=1h").expect("ready")
-	must(t, s.locks.ForceUnlock(t.Context(), "job"))
-	p.send("").finish(exitLost)
+	proxy := faultproxy.Start(t, s.addr)
+	p := s.startScript("echo ready; read _", "--redis=redis://"+proxy.Addr).expect("ready")
+	release := proxy.HoldRequest("\r\nrelease\r\n")
+	p.send("")
+	<-release.Sprung
+	must(t, s.rdb.Del(t.Context(), "lock:job").Err())
+	release.Release()
+	p.finish(exitLost)
 }
 
 func TestLossStopsADaemonizedChild(t *testing.T) {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -22,32 +23,41 @@ type job struct {
 	family family
 	end    *ending // nil while it runs
 
+	signalled bool // by a signal that may have cut it short
+
 	// This process stops only after the job has, since a stopped process renews nothing.
 	stopped, askedToStop bool
 }
 
-// runJob returns once it is safe to release the lock. The error is an ending if cmd was started.
-func runJob(cmd *exec.Cmd, signals chan os.Signal, lost <-chan struct{}, grace time.Duration) error {
+// longestGrace keeps the grace and killRoom within what the library accepts.
+const longestGrace = 24*time.Hour - killRoom
+
+var errGuardSteppedIn = failure{exitLost, errors.New("this process was paused for too long, so the command was stopped")}
+
+// runJob returns once it is safe to release the lock. The error is an ending if it needs no message.
+func runJob(cmd *exec.Cmd, signals chan os.Signal, t tenure) error {
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, unix.SIGCHLD)
 	signal.Notify(signals, unix.SIGTSTP, unix.SIGCONT)
 	bindToThisProcess(cmd)
-	guard, dismissGuard, err := startGuard(cmd)
+	guard, err := startGuard(cmd, t)
 	if err != nil {
-		say("if this process is killed, the command's children will go on: %v", err)
-	} else {
-		defer dismissGuard()
+		say("if this process is killed or stopped, the command's children will go on: %v", err)
+	}
+	defer guard.dismiss()
+	if t.ctx.Err() != nil {
+		return endedBy(unix.SIGTERM)
 	}
 	if err := cmd.Start(); err != nil {
 		return startError(err)
 	}
 
 	j := &job{pid: cmd.Process.Pid}
-	j.family.isRoot = func(parent int, p process) bool { return parent == os.Getpid() && p.pid != guard }
+	j.family.isRoot = func(parent int, p process) bool { return parent == os.Getpid() && !guard.is(p.pid) }
 	for j.end == nil {
 		select {
-		case <-lost:
-			j.family.end(grace)
+		case <-t.ctx.Done():
+			j.family.end(t.grace)
 			_ = cmd.Process.Kill() // for where processes cannot be listed, as in a chroot
 			return endedBy(unix.SIGTERM)
 		case sig := <-signals:
@@ -60,14 +70,24 @@ func runJob(cmd *exec.Cmd, signals chan os.Signal, lost <-chan struct{}, grace t
 			_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
 		}
 	}
-	if j.end.signal != 0 {
-		// A shell that is killed leaves the command that it was running at work.
-		j.family.end(grace)
+	for len(signals) > 0 { // a signal to the whole group may have ended the job first
+		j.signalled = j.signalled || !isJobControl(<-signals)
+	}
+	if guard.steppedIn() {
+		j.family.end(t.grace)
+		return errGuardSteppedIn
+	}
+	if j.signalled || j.end.signal != 0 || t.ctx.Err() != nil {
+		// A shell that is killed, or exits from a trap, leaves the command that it was running at work.
+		j.family.end(t.grace)
 	}
 	return *j.end
 }
 
+func isJobControl(sig os.Signal) bool { return sig == unix.SIGTSTP || sig == unix.SIGCONT }
+
 func (j *job) relay(sig syscall.Signal) {
+	j.signalled = j.signalled || !isJobControl(sig)
 	switch {
 	case sig == unix.SIGCONT:
 		j.stopped, j.askedToStop = false, false

@@ -22,11 +22,13 @@ func catchSignals() chan os.Signal {
 // dieOfInterrupt does nothing: Windows has only exit codes.
 func dieOfInterrupt() {}
 
+// longestGrace is 0 because there is no way to ask a process to stop.
+const longestGrace time.Duration = 0
+
 // runJob returns once it is safe to release the lock. The error is an ending if cmd was started.
 //
-// The console sends its events to the job itself, so none is passed on. There is no way to ask a
-// process to stop, and so no grace.
-func runJob(cmd *exec.Cmd, _ chan os.Signal, lost <-chan struct{}, _ time.Duration) error {
+// The console sends its events to the job itself, so none is passed on.
+func runJob(cmd *exec.Cmd, _ chan os.Signal, t tenure) error {
 	family, err := windows.CreateJobObject(nil, nil)
 	if err != nil {
 		return startError(fmt.Errorf("create a job object: %w", err))
@@ -50,7 +52,7 @@ func runJob(cmd *exec.Cmd, _ chan os.Signal, lost <-chan struct{}, _ time.Durati
 	}()
 	select {
 	case <-exited:
-	case <-lost:
+	case <-t.ctx.Done():
 		_ = windows.TerminateJobObject(family, exitLost)
 		_ = cmd.Process.Kill() // in case it never joined the family
 		<-exited

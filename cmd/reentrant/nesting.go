@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/reentrant/reentrant"
 )
@@ -21,6 +22,7 @@ type outerHold struct {
 	Server string          `json:"server"` // a digest of the identity
 	Owner  reentrant.Owner `json:"owner"`
 	Fence  int64           `json:"fence"`
+	Grace  time.Duration   `json:"grace"` // the most that Redis has room for
 }
 
 // outerHolds go from a run to the runs inside its job by way of the environment.
@@ -37,8 +39,8 @@ func readOuterHolds() (outerHolds, error) {
 }
 
 // with returns the environment entry for a job that runs under these holds and h.
-func (holds outerHolds) with(s *server, name string, h *reentrant.Hold) string {
-	own := outerHold{digest(s.prefix.LockKey(name)), digest(s.identity), h.Owner(), h.Fence()}
+func (holds outerHolds) with(s *server, name string, h *reentrant.Hold, grace time.Duration) string {
+	own := outerHold{digest(s.prefix.LockKey(name)), digest(s.identity), h.Owner(), h.Fence(), grace}
 	if !slices.Contains(holds, own) {
 		holds = append(slices.Clip(holds), own)
 	}
@@ -73,8 +75,8 @@ func (holds outerHolds) find(ctx context.Context, s *server, name string) (_ out
 
 // reenter adds a level to h. If h has ended since it was found, presenting its owner is an ordinary
 // acquisition, which gives itself away by being refused or by its new fence.
-func (h outerHold) reenter(ctx context.Context, s *server, name string, mode []reentrant.LockOption) (*reentrant.Hold, error) {
-	_, inner, err := s.locks.TryLock(reentrant.WithOwner(ctx, h.Owner), name, mode...)
+func (h outerHold) reenter(ctx context.Context, s *server, name string, opts []reentrant.LockOption) (*reentrant.Hold, error) {
+	_, inner, err := s.locks.TryLock(reentrant.WithOwner(ctx, h.Owner), name, opts...)
 	switch {
 	case errors.Is(err, reentrant.ErrBusy):
 		return nil, outerHoldEnded(name)

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"syscall"
 	"testing"
 
 	"github.com/reentrant/reentrant"
@@ -57,17 +58,19 @@ func TestNestedRunRefusesALostHold(t *testing.T) {
 		"taken": func(s *site) { s.hold("job", "other") },
 	} {
 
-		lose := func(s *site) {
+		// The outer run is stopped, or it would hear of the loss and end the inner one.
+		lose := func(s *site, outer *launched) {
+			outer.signal(syscall.SIGSTOP)
 			must(s, s.locks.ForceUnlock(s.Context(), "job"))
 			meanwhile(s)
 		}
-		const lease, inner = "--lease=1h", "echo ready; read _; reentrant run job -- echo ran; echo $?" // so long that the outer run notices nothing
+		const lease, inner = "--lease=1h", "echo ready; read _; reentrant run job -- echo ran; echo $?"
 
 		t.Run(what+" beforehand", func(t *testing.T) {
 			s := miniSite(t)
 			p := s.startScript(inner, lease).expect("ready")
-			lose(s)
-			p.send("").expect(decimal(exitLost)).finish(exitLost, "the enclosing run no longer holds it")
+			lose(s, p)
+			p.send("").expect(decimal(exitLost)).signal(syscall.SIGCONT).finish(exitLost, "the enclosing run no longer holds it")
 		})
 		t.Run(what+" between the look and the lock", func(t *testing.T) {
 			s := miniSite(t)
@@ -78,9 +81,9 @@ func TestNestedRunRefusesALostHold(t *testing.T) {
 			reentry := proxy.HoldRequest(string(owner))
 			p.send("")
 			<-reentry.Sprung
-			lose(s)
+			lose(s, p)
 			reentry.Release()
-			p.expect(decimal(exitLost)).finish(exitLost, "the enclosing run no longer holds it")
+			p.expect(decimal(exitLost)).signal(syscall.SIGCONT).finish(exitLost, "the enclosing run no longer holds it")
 			for _, h := range s.state("job").Holders {
 				equal(t, "the holder left behind", h.Owner, "other")
 			}

@@ -10,9 +10,6 @@ import (
 // to launchd.
 func bindToThisProcess(*exec.Cmd) {}
 
-// startGuard starts nothing: macOS does not show which orphans are the job's.
-func startGuard(*exec.Cmd) (pid int, dismiss func(), err error) { return 0, func() {}, nil }
-
 // processesByParent lists the living processes.
 func processesByParent() map[int][]process {
 	const zombie = 5 // SZOMB in sys/proc.h

@@ -23,12 +23,12 @@ const (
 
 type runCommand struct {
 	Wait    *time.Duration `placeholder:"D" help:"Give up after this long, such as 30s; 0 tries once (default: no limit)."`
-	Lease   *time.Duration `placeholder:"D" help:"How long the lock outlives a holder that died or was cut off (default: 15s)."`
+	Lease   *time.Duration `placeholder:"D" help:"How long the command may go on when no renewal is confirmed (default: 15s)."`
 	MaxHold *time.Duration `placeholder:"D" help:"Lose the lock, and stop the command, this long after the grant."`
 	MinHold time.Duration  `placeholder:"D" help:"Keep others out until this long after the grant, even if the command has ended."`
 	Shared  bool           `xor:"mode" help:"Hold the lock together with other --shared holders."`
 	Limit   *int           `xor:"mode" placeholder:"N" help:"Be one of at most N holders."`
-	Grace   time.Duration  `default:"5s" help:"The time from SIGTERM to SIGKILL when the lock is lost."`
+	Grace   time.Duration  `default:"5s" help:"The time from SIGTERM to SIGKILL when the lock is lost. Redis keeps the lock meanwhile."`
 
 	Name    string   `arg:"" help:"The lock."`
 	Command []string `arg:"" passthrough:"partial" help:"\"--\", then the command and its arguments."`
@@ -56,6 +56,7 @@ func (c *runCommand) Run(s *server) error {
 		return startError(err)
 	}
 
+	c.Grace = min(c.Grace, longestGrace)
 	signals := catchSignals()
 	hold, err := c.acquireUnlessSignalled(s, outer, signals)
 	if err != nil {
@@ -63,8 +64,8 @@ func (c *runCommand) Run(s *server) error {
 	}
 	job := exec.Command(program, args...) //nolint:gosec,noctx // it is the user's own command, and runJob stops it
 	job.Stdin, job.Stdout, job.Stderr = os.Stdin, os.Stdout, os.Stderr
-	job.Env = append(os.Environ(), fmt.Sprintf("%s=%d", fenceVariable, hold.Fence()), outer.with(s, c.Name, hold))
-	outcome := runJob(job, signals, hold.Context().Done(), c.Grace)
+	job.Env = append(os.Environ(), fmt.Sprintf("%s=%d", fenceVariable, hold.Fence()), outer.with(s, c.Name, hold, c.Grace))
+	outcome := runJob(job, signals, s.tenureOf(c.Name, hold, c.Grace))
 
 	if err := hold.Unlock(); errors.Is(err, reentrant.ErrLost) {
 		return redisError(err)
@@ -75,19 +76,20 @@ func (c *runCommand) Run(s *server) error {
 	return outcome
 }
 
-// mode returns the only options that matter to a re-entry.
-func (c *runCommand) mode() []reentrant.LockOption {
+// reentryOptions returns the only options that matter to a re-entry.
+func (c *runCommand) reentryOptions() []reentrant.LockOption {
+	opts := []reentrant.LockOption{reentrant.Grace(c.Grace + killRoom)}
 	switch {
 	case c.Shared:
-		return []reentrant.LockOption{reentrant.Shared()}
+		return append(opts, reentrant.Shared())
 	case c.Limit != nil:
-		return []reentrant.LockOption{reentrant.Limit(*c.Limit)}
+		return append(opts, reentrant.Limit(*c.Limit))
 	}
-	return nil
+	return opts
 }
 
 func (c *runCommand) options() []reentrant.LockOption {
-	opts := append(c.mode(), reentrant.MinHold(c.MinHold))
+	opts := append(c.reentryOptions(), reentrant.MinHold(c.MinHold))
 	if c.Wait != nil {
 		opts = append(opts, reentrant.MaxWait(*c.Wait))
 	}
@@ -136,7 +138,8 @@ func (c *runCommand) acquire(ctx context.Context, s *server, outer outerHolds) (
 		return nil, err
 	}
 	if found {
-		return enclosing.reenter(ctx, s, c.Name, c.mode())
+		c.Grace = min(c.Grace, enclosing.Grace)
+		return enclosing.reenter(ctx, s, c.Name, c.reentryOptions())
 	}
 	_, hold, err := s.locks.Lock(ctx, c.Name, c.options()...)
 	return hold, err

@@ -140,7 +140,7 @@ func TestUsageErrors(t *testing.T) {
 		"run --shared --limit 2 job -- true":  "can't be used together",
 		"unlock job":                          "--force is required",
 		"unlock --force=false job":            "--force is required",
-		"list --replicas=-1":                  "must not be negative",
+		"list --replicas=-1":                  "must be at least 0",
 		"list --redis=":                       "no server",
 		"list --redis=localhost:6379":         "redis://",
 		"redis://me:secret@host list":         "redis://***@host",

@@ -21,6 +21,8 @@ type server struct {
 	locks    *reentrant.Client
 	prefix   protocol.Prefix
 	identity string // as in endpoint
+
+	renewed <-chan struct{} // has a value if Redis has confirmed a renewal since it was last read
 }
 
 // open does no I/O, so whatever fails in it is the caller's mistake.
@@ -32,7 +34,8 @@ func (f serverFlags) open() (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts := []reentrant.Option{reentrant.WithPrefix(f.Prefix)}
+	renewed := make(chan struct{}, 1)
+	opts := []reentrant.Option{reentrant.WithPrefix(f.Prefix), reentrant.WithHooks(announceRenewals(renewed))}
 	if f.Replicas != nil {
 		opts = append(opts, reentrant.WithReplicas(*f.Replicas))
 	}
@@ -41,7 +44,7 @@ func (f serverFlags) open() (*server, error) {
 	if err != nil {
 		return nil, errors.Join(err, rdb.Close())
 	}
-	return &server{rdb: rdb, locks: locks, prefix: protocol.Prefix(f.Prefix), identity: target.identity}, nil
+	return &server{rdb: rdb, locks: locks, prefix: protocol.Prefix(f.Prefix), identity: target.identity, renewed: renewed}, nil
 }
 
 func (s *server) close() {
