@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/term"
 
 	"github.com/reentrant/reentrant"
 )
@@ -32,7 +33,9 @@ type failure struct {
 	error
 }
 
-// An ending is how a job ended, or the signal that came before it began. It is passed on without a
+func (f failure) Unwrap() error { return f.error }
+
+// An ending is how a job ended, or why it never began. It is passed on without a
 // message.
 type ending struct {
 	code   int
@@ -60,10 +63,13 @@ func redisError(err error) error {
 		return failure{exitLost, err}
 	case errors.Is(err, reentrant.ErrBusy):
 		return failure{exitBusy, err}
+	case errors.Is(err, reentrant.ErrRecovering):
+		// This is not "busy": nobody may be doing the job, so --busy-exit and --quiet must not hide it.
+		return failure{exitUnavailable, fmt.Errorf("%w; a longer --wait outlasts that", err)}
 	case errors.Is(err, reentrant.ErrUpgrade), errors.Is(err, reentrant.ErrInvalid):
 		return usageError(err)
 	case moved, redis.HasErrorPrefix(err, "CROSSSLOT"):
-		return usageError(fmt.Errorf("%w: the server is part of a Cluster, so its URL needs ?addr=HOST:PORT", err))
+		return usageError(errors.New("the server is part of a Cluster, so its URL needs ?addr=HOST:PORT"))
 	}
 	return failure{exitUnavailable, err}
 }
@@ -84,6 +90,9 @@ func exit(err error) {
 		os.Exit(own.code)
 	}
 }
+
+// onTerminal reports whether a person is likely to be reading what say writes.
+func onTerminal() bool { return term.IsTerminal(int(os.Stderr.Fd())) }
 
 // say writes one line to standard error.
 func say(format string, args ...any) {

@@ -35,12 +35,15 @@ func main() {
 
 func execute(args []string) error {
 	var line commandLine
-	command, err := kong.Must(&line,
+	parser := kong.Must(&line,
 		kong.Name("reentrant"),
 		kong.Description("A reentrant lock on Redis, for cron jobs, scripts and operators."),
 		kong.Vars{"version": version()},
 		kong.KindMapper(reflect.String, kong.MapperFunc(decodeVerbatim)),
-	).Parse(args)
+		kong.Help(printHelp),
+	)
+	completeIfAsked(parser)
+	command, err := parser.Parse(args)
 	if err != nil {
 		return usageError(fmt.Errorf("%s (see reentrant --help)", hidePasswords(err.Error())))
 	}

@@ -9,8 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/term"
-
 	"github.com/reentrant/reentrant"
 )
 
@@ -22,13 +20,16 @@ const (
 )
 
 type runCommand struct {
-	Wait    *time.Duration `placeholder:"D" help:"Give up after this long, such as 30s; 0 tries once (default: no limit)."`
-	Lease   *time.Duration `placeholder:"D" help:"How long the command may go on when no renewal is confirmed (default: 15s)."`
+	Wait    *time.Duration `placeholder:"D" help:"Wait this long, such as 30s, for the lock and for Redis to come up; 0 tries once (default: no limit for the lock, no wait for Redis)."`
+	Lease   *time.Duration `placeholder:"D" help:"How long the command may go on when Redis confirms no renewal (default: 15s)."`
 	MaxHold *time.Duration `placeholder:"D" help:"Lose the lock, and stop the command, this long after the grant."`
 	MinHold time.Duration  `placeholder:"D" help:"Keep others out until this long after the grant, even if the command has ended."`
 	Shared  bool           `xor:"mode" help:"Hold the lock together with other --shared holders."`
 	Limit   *int           `xor:"mode" placeholder:"N" help:"Be one of at most N holders."`
 	Grace   time.Duration  `default:"5s" help:"The time from SIGTERM to SIGKILL when the lock is lost. Redis keeps the lock meanwhile."`
+
+	BusyExit uint8 `default:"75" placeholder:"N" help:"The exit code when the lock is busy (default: 75)."`
+	Quiet    bool  `help:"Say nothing when the lock is busy."`
 
 	Name    string   `arg:"" help:"The lock."`
 	Command []string `arg:"" passthrough:"partial" help:"\"--\", then the command and its arguments."`
@@ -59,7 +60,12 @@ func (c *runCommand) Run(s *server) error {
 	c.Grace = min(c.Grace, longestGrace)
 	signals := catchSignals()
 	hold, err := c.acquireUnlessSignalled(s, outer, signals)
-	if err != nil {
+	switch busy := errors.Is(err, reentrant.ErrBusy); {
+	case busy && c.Quiet:
+		return ending{code: int(c.BusyExit)}
+	case busy:
+		return failure{int(c.BusyExit), err}
+	case err != nil:
 		return err
 	}
 	job := exec.Command(program, args...) //nolint:gosec,noctx // it is the user's own command, and runJob stops it
@@ -90,9 +96,6 @@ func (c *runCommand) reentryOptions() []reentrant.LockOption {
 
 func (c *runCommand) options() []reentrant.LockOption {
 	opts := append(c.reentryOptions(), reentrant.MinHold(c.MinHold))
-	if c.Wait != nil {
-		opts = append(opts, reentrant.MaxWait(*c.Wait))
-	}
 	if c.Lease != nil {
 		opts = append(opts, reentrant.Lease(*c.Lease))
 	}
@@ -113,7 +116,7 @@ func (c *runCommand) acquireUnlessSignalled(s *server, outer outerHolds, signals
 		hold, err = c.acquire(ctx, s, outer)
 		done <- err
 	}()
-	if term.IsTerminal(int(os.Stderr.Fd())) {
+	if onTerminal() && !c.Quiet {
 		defer time.AfterFunc(quietWait, func() { c.announceWait(ctx, s) }).Stop()
 	}
 
@@ -132,7 +135,22 @@ func (c *runCommand) acquireUnlessSignalled(s *server, outer outerHolds, signals
 	}
 }
 
-func (c *runCommand) acquire(ctx context.Context, s *server, outer outerHolds) (*reentrant.Hold, error) {
+func (c *runCommand) acquire(ctx context.Context, s *server, outer outerHolds) (hold *reentrant.Hold, err error) {
+	if c.Wait == nil {
+		return c.lock(ctx, s, outer, c.options())
+	}
+	s.warnings.giveUpAt.Store(new(time.Now().Add(*c.Wait)))
+	err = throughOutage(ctx, *c.Wait, func(left time.Duration) (err error) {
+		hold, err = c.lock(ctx, s, outer, append(c.options(), reentrant.MaxWait(left)))
+		return err
+	})
+	if err == nil {
+		s.warnings.giveUpAt.Store(nil)
+	}
+	return hold, err
+}
+
+func (c *runCommand) lock(ctx context.Context, s *server, outer outerHolds, opts []reentrant.LockOption) (*reentrant.Hold, error) {
 	enclosing, found, err := outer.find(ctx, s, c.Name)
 	if err != nil {
 		return nil, err
@@ -141,7 +159,7 @@ func (c *runCommand) acquire(ctx context.Context, s *server, outer outerHolds) (
 		c.Grace = min(c.Grace, enclosing.Grace)
 		return enclosing.reenter(ctx, s, c.Name, c.reentryOptions())
 	}
-	_, hold, err := s.locks.Lock(ctx, c.Name, c.options()...)
+	_, hold, err := s.locks.Lock(ctx, c.Name, opts...)
 	return hold, err
 }
 

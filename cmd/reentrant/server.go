@@ -2,6 +2,9 @@ package main
 
 import (
 	"errors"
+	"log/slog"
+	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -10,9 +13,11 @@ import (
 )
 
 type serverFlags struct {
-	Redis    string `env:"REDIS_URL" placeholder:"URL" help:"The server, such as redis://localhost:6379. A URL with master_name= is for Sentinel, and otherwise one with addr= is for Cluster."`
-	Prefix   string `default:"lock:" help:"What goes before a lock's name to make its key. May be empty."`
-	Replicas *int   `placeholder:"N" help:"How many replicas must confirm a lock (default: all that are in step)."`
+	Redis    string         `env:"REDIS_URL" placeholder:"URL" help:"The server, such as redis://localhost:6379. A URL with master_name= is for Sentinel, and otherwise one with addr= is for Cluster."`
+	Prefix   string         `default:"lock:" help:"What goes before a lock's name to make its key. May be empty."`
+	Replicas *int           `placeholder:"N" help:"How many replicas must confirm a lock (default: all that are in step)."`
+	Recovery *time.Duration `placeholder:"D" help:"How long a restarted server grants no lock; 0 turns that off (default: the longest lease and grace in use, up to 1m)."`
+	Verbose  bool           `help:"Show all warnings, such as those about the server's settings, even away from a terminal."`
 }
 
 // A server is where the locks are.
@@ -22,12 +27,13 @@ type server struct {
 	prefix   protocol.Prefix
 	identity string // as in endpoint
 
-	renewed <-chan struct{} // has a value if Redis has confirmed a renewal since it was last read
+	warnings *warnings
+	renewed  <-chan struct{} // has a value if Redis has confirmed a renewal since it was last read
 }
 
 // open does no I/O, so whatever fails in it is the caller's mistake.
 func (f serverFlags) open() (*server, error) {
-	if f.Redis == "" {
+	if strings.TrimSpace(f.Redis) == "" {
 		return nil, errors.New("no server: give --redis URL or set REDIS_URL")
 	}
 	target, err := parseURL(f.Redis)
@@ -35,16 +41,22 @@ func (f serverFlags) open() (*server, error) {
 		return nil, err
 	}
 	renewed := make(chan struct{}, 1)
-	opts := []reentrant.Option{reentrant.WithPrefix(f.Prefix), reentrant.WithHooks(announceRenewals(renewed))}
+	log := &warnings{all: f.Verbose || onTerminal()}
+	opts := []reentrant.Option{
+		reentrant.WithPrefix(f.Prefix), reentrant.WithLogger(slog.New(log)), reentrant.WithHooks(announceRenewals(renewed)),
+	}
+	if f.Recovery != nil {
+		opts = append(opts, reentrant.WithRecovery(*f.Recovery))
+	}
 	if f.Replicas != nil {
 		opts = append(opts, reentrant.WithReplicas(*f.Replicas))
 	}
-	rdb := target.newClient()
+	rdb := target.newClient(protocol.Prefix(f.Prefix))
 	locks, err := reentrant.New(rdb, opts...)
 	if err != nil {
 		return nil, errors.Join(err, rdb.Close())
 	}
-	return &server{rdb: rdb, locks: locks, prefix: protocol.Prefix(f.Prefix), identity: target.identity, renewed: renewed}, nil
+	return &server{rdb: rdb, locks: locks, prefix: protocol.Prefix(f.Prefix), identity: target.identity, warnings: log, renewed: renewed}, nil
 }
 
 func (s *server) close() {

@@ -59,11 +59,14 @@ func TestPassword(t *testing.T) {
 
 func TestTLS(t *testing.T) {
 	requireLinux(t) // for SSL_CERT_FILE
+	t.Parallel()
 	server, config, certFile := redistest.StartTLS(t)
 	s := newSite(t, "rediss://"+server.Addr, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, TLSConfig: config})))
 	s.start("list").finish(exitUnavailable, "certificate")
+	s.startScript("true", "--wait=1h").finish(exitUnavailable, "certificate")
 	s.env = append(s.env, "SSL_CERT_FILE="+certFile)
 	s.exercise(1)
+	s.start("list", "--redis=valkeys://"+server.Addr+"\n").finish(0)
 }
 
 func TestSentinel(t *testing.T) {
@@ -85,5 +88,10 @@ func TestCluster(t *testing.T) {
 	cluster := redistest.StartCluster(t, false)
 	s := clusterSite(t, cluster)
 	s.exercise(100)
-	s.start("status", "--redis=redis://"+cluster.Servers[0].Addr, "job").finish(exitUsage, "needs ?addr=")
+	for _, node := range cluster.Servers { // one of them has the lock's slot
+		for _, command := range []string{"status job", "list", "unlock --force job"} {
+			s.start(strings.Fields("--redis=redis://"+node.Addr+" "+command)...).finish(exitUsage, "needs ?addr=")
+		}
+		s.startScript("true", "--wait=1h", "--redis=redis://"+node.Addr).finish(exitUsage, "needs ?addr=")
+	}
 }

@@ -152,7 +152,7 @@ func TestCtrlZSuspendsAndFgResumes(t *testing.T) {
 
 func TestAJobSuspendedPastItsLeaseIsStoppedOnResuming(t *testing.T) {
 	t.Parallel()
-	s := miniSite(t)
+	s := realSite(t) // on miniredis, a key can expire in the middle of a script
 	term := s.openTerminal().enter("reentrant run " + shortLease + " --grace=0 job -- " + reader).await("ready1")
 	term.press(ctrlZ).await("Stopped").await(prompt)
 	redistest.Eventually(t, "the lease ends", func() bool { return s.state("job").Mode == reentrant.ModeFree })

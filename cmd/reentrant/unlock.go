@@ -9,7 +9,7 @@ import (
 )
 
 type unlockCommand struct {
-	Force bool   `required:"" help:"Confirm it: the holders go on working until their next renewal."`
+	Force bool   `required:"" help:"Confirm it: the next holder may start while the old ones are still stopping."`
 	Name  string `arg:"" help:"The lock."`
 }
 

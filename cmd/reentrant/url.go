@@ -9,17 +9,21 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/reentrant/reentrant/internal/protocol"
 )
 
 // An endpoint is a parsed URL.
 type endpoint struct {
 	identity  string // the addresses and the database, without credentials or tuning
-	newClient func() redis.UniversalClient
+	newClient func(protocol.Prefix) redis.UniversalClient
 }
 
 // parseURL returns errors that are free of passwords. Those of net/url and go-redis are not: they
 // quote the URL or a piece of it, and a password with a "/" or "?" in it spills into any piece.
 func parseURL(raw string) (endpoint, error) {
+	// A URL from a file ends in a newline, and go-redis does not know Valkey's schemes.
+	raw = valkeyPattern.ReplaceAllString(strings.TrimSpace(raw), "redis$1")
 	target, err := parseEndpoint(raw)
 	if err == nil {
 		return target, nil
@@ -39,7 +43,7 @@ func parseEndpoint(raw string) (endpoint, error) {
 	case err != nil:
 		return endpoint{}, err
 	case u.Opaque != "" || u.Scheme == "":
-		return endpoint{}, errors.New("it must begin with redis://, rediss:// or unix://")
+		return endpoint{}, errors.New("it must begin with redis://, rediss://, valkey://, valkeys:// or unix://")
 	case u.Fragment != "":
 		return endpoint{}, errors.New(`it has a "#", which hides the rest`)
 	case u.Query().Has("master_name"):
@@ -56,8 +60,11 @@ func parseSingle(raw string) (endpoint, error) {
 		return endpoint{}, err
 	}
 	return endpoint{
-		identity:  fmt.Sprintf("single %q %d", opts.Addr, opts.DB),
-		newClient: func() redis.UniversalClient { return redis.NewClient(opts) },
+		identity: fmt.Sprintf("single %q %d", opts.Addr, opts.DB),
+		newClient: func(prefix protocol.Prefix) redis.UniversalClient {
+			opts.OnConnect = refuseClusterNode(prefix)
+			return redis.NewClient(opts)
+		},
 	}, nil
 }
 
@@ -71,7 +78,7 @@ func parseSentinel(raw string) (endpoint, error) {
 	}
 	return endpoint{
 		identity:  fmt.Sprintf("sentinel %q %q %d", slices.Sorted(slices.Values(opts.SentinelAddrs)), opts.MasterName, opts.DB),
-		newClient: func() redis.UniversalClient { return redis.NewFailoverClient(opts) },
+		newClient: func(protocol.Prefix) redis.UniversalClient { return redis.NewFailoverClient(opts) },
 	}, nil
 }
 
@@ -82,12 +89,13 @@ func parseCluster(raw string) (endpoint, error) {
 	}
 	return endpoint{
 		identity:  fmt.Sprintf("cluster %q", slices.Sorted(slices.Values(opts.Addrs))),
-		newClient: func() redis.UniversalClient { return redis.NewClusterClient(opts) },
+		newClient: func(protocol.Prefix) redis.UniversalClient { return redis.NewClusterClient(opts) },
 	}, nil
 }
 
 var (
 	schemePattern   = regexp.MustCompile(`^\w+://`)
+	valkeyPattern   = regexp.MustCompile(`(?i)^valkey(s?://)`)
 	userinfoPattern = regexp.MustCompile(`(?s)://.*@`)
 	passwordPattern = regexp.MustCompile(`(?s)password=.*`)
 )

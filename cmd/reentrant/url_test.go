@@ -8,6 +8,9 @@ import (
 func TestTheURLChoosesTheTopology(t *testing.T) {
 	for url, want := range map[string]string{ //nolint:gosec // made-up passwords
 		"redis://me:secret@a/2?dial_timeout=1s":  `single "a:6379" 2`,
+		"valkey://a/2":                           `single "a:6379" 2`,
+		"VALKEYS://b:1?addr=a:1":                 `cluster ["a:1" "b:1"]`,
+		" redis://a:1/3\r\n":                     `single "a:1" 3`,
 		"rediss://a:1":                           `single "a:1" 0`,
 		"unix:///run/redis.sock?db=3":            `single "/run/redis.sock" 3`,
 		"redis://b:1?addr=a:1":                   `cluster ["a:1" "b:1"]`,
@@ -24,6 +27,7 @@ func TestABadURLNamesItsFaultButNoPassword(t *testing.T) {
 	for url, want := range map[string]string{ //nolint:gosec // made-up passwords
 		"a:6379":                                       "must begin with redis://",
 		"me:SECRET@a":                                  "must begin with redis://",
+		"valkey://me:SECRET@a/one\n":                   "invalid database number",
 		"http://me:SECRET@a":                           "invalid URL scheme: http",
 		"redis://me:SECRET@a:port":                     "invalid port",
 		"redis://me:SECRET@a/one":                      "invalid database number",
