@@ -174,7 +174,7 @@ func (p *launched) signal(sig os.Signal) *launched {
 }
 
 func (p *launched) stderr() string {
-	text, err := os.ReadFile(p.stderrFile)
+	text, err := os.ReadFile(p.stderrFile) //nolint:gosec // the test's own file
 	must(p, err)
 	return string(text)
 }

@@ -49,9 +49,7 @@ func (s *site) succeed(job watchedJob) {
 	equal(s, "the job is alive beside the next holder", job.alive(), false)
 }
 
-func realSite(tb testing.TB, settings ...string) *site {
-	return siteAt(tb, redistest.Start(tb, settings...).Addr)
-}
+func realSite(tb testing.TB) *site { return siteAt(tb, redistest.Start(tb).Addr) }
 
 func TestAJobThatIsCutOffIsDeadFirst(t *testing.T) {
 	t.Parallel()

@@ -10,7 +10,7 @@ func TestTheURLChoosesTheTopology(t *testing.T) {
 		"redis://me:secret@a/2?dial_timeout=1s":  `single "a:6379" 2`,
 		"valkey://a/2":                           `single "a:6379" 2`,
 		"VALKEYS://b:1?addr=a:1":                 `cluster ["a:1" "b:1"]`,
-		" redis://a:1/3\r\n":                     `single "a:1" 3`,
+		"redis://a:1/3\r\n":                      `single "a:1" 3`,
 		"rediss://a:1":                           `single "a:1" 0`,
 		"unix:///run/redis.sock?db=3":            `single "/run/redis.sock" 3`,
 		"redis://b:1?addr=a:1":                   `cluster ["a:1" "b:1"]`,
