@@ -38,12 +38,13 @@ func (c *listCommand) Run(s *server) error {
 	if err != nil {
 		return redisError(err)
 	}
+	now := s.now(ctx)
 	if !c.JSON {
-		return writeLocks(os.Stdout, locks...)
+		return writeLocks(os.Stdout, now, locks...)
 	}
 	objects := make([]lockJSON, len(locks))
 	for i, lock := range locks {
-		objects[i] = newLockJSON(lock)
+		objects[i] = newLockJSON(lock, now)
 	}
 	return writeJSON(os.Stdout, objects)
 }

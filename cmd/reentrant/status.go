@@ -15,13 +15,14 @@ func (c *statusCommand) Run(s *server) error {
 	if err != nil {
 		return err
 	}
+	now := s.now(context.Background())
 	if c.JSON {
-		return writeJSON(os.Stdout, newLockJSON(lock))
+		return writeJSON(os.Stdout, newLockJSON(lock, now))
 	}
-	if err := writeLocks(os.Stdout, lock); err != nil || len(lock.Waiters) == 0 {
+	if err := writeLocks(os.Stdout, now, lock); err != nil || len(lock.Waiters) == 0 {
 		return err
 	}
-	return writeWaiters(os.Stdout, lock.Waiters)
+	return writeWaiters(os.Stdout, now, lock.Waiters)
 }
 
 // inspect looks up a name that the user gave.

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
+
 	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/internal/redistest"
 )
@@ -18,12 +20,15 @@ var (
 	columnGap    = regexp.MustCompile(`  +`)
 	aboutAnHour  = regexp.MustCompile(`1h0m0(\.1)?s|59m[\d.]+s`)
 	hourInMillis = regexp.MustCompile(`"ttl_ms":3[56]\d{5}\b`)
+	seconds      = regexp.MustCompile(`\|\d+s\|`)
+	ageFields    = regexp.MustCompile(`"since":"[-\d]+T[:.\d]+Z","age_ms":\d+`)
 )
 
-// table runs a command, and returns its columns apart by "|" and with an hour's lease as "1h".
+// table runs a command, and returns its columns apart by "|" with an hour's lease as "1h" and an age as "Ns".
 func (s *site) table(args ...string) string {
 	s.Helper()
-	return aboutAnHour.ReplaceAllString(columnGap.ReplaceAllString(s.start(args...).finish(0), "|"), "1h")
+	table := aboutAnHour.ReplaceAllString(columnGap.ReplaceAllString(s.start(args...).finish(0), "|"), "1h")
+	return seconds.ReplaceAllString(table, "|Ns|")
 }
 
 // listed runs list, and returns the exact names.
@@ -44,30 +49,43 @@ func (s *site) listed(args ...string) string {
 	return strings.Join(names, " ")
 }
 
-const heading = "NAME|MODE|HOLDER|COUNT|FENCE|LEFT|WAITERS\n"
+const heading = "NAME|MODE|HOLDER|COUNT|FENCE|LEFT|WAITERS|AGE|LABEL\n"
 
 func TestStatusShowsHoldersAndWaiters(t *testing.T) {
 	s := miniSite(t)
 	const name = "pool\x1b[0m"
 	first := s.hold(name, "first", reentrant.Limit(2)).Fence()
 	s.hold(name, "first", reentrant.Limit(2))
-	second := s.hold(name, "second\xff", reentrant.Limit(2)).Fence()
-	s.queue(name, "a writer")
-	s.queue(name, "third", reentrant.Limit(2))
+	second := s.hold(name, "second\xff", reentrant.Limit(2), reentrant.Label("a\tb\x1b\xff")).Fence()
+	s.queue(name, "a writer", reentrant.Label("-"))
+	s.queue(name, "third", reentrant.Limit(2), reentrant.Label("backup"))
 
-	equal(t, "table", s.table("status", name), heading+fmt.Sprintf(`"pool\x1b[0m"|limited(2)|first|2|%d|1h|2
-"pool\x1b[0m"|limited(2)|"second\xff"|1|%d|1h|2
+	equal(t, "table", s.table("status", name), heading+fmt.Sprintf(`"pool\x1b[0m"|limited(2)|first|2|%d|1h|2|Ns|-
+"pool\x1b[0m"|limited(2)|"second\xff"|1|%d|1h|2|Ns|"a\tb\x1b\xff"
 
-PLACE|WANTS|WAITER
-1|exclusive|"a writer"
-2|limited(2)|third
+PLACE|WANTS|WAITER|AGE|LABEL
+1|exclusive|"a writer"|Ns|"-"
+2|limited(2)|third|Ns|backup
 `, first, second))
 
-	equal(t, "JSON", hourInMillis.ReplaceAllString(s.start("status", "--json", name).finish(0), "HOUR"), fmt.Sprintf(
+	object := ageFields.ReplaceAllString(s.start("status", "--json", name).finish(0), "AGE")
+	equal(t, "JSON", hourInMillis.ReplaceAllString(object, "HOUR"), fmt.Sprintf(
 		`{"name":"pool\u001b[0m","mode":"limited","limit":2,"fence":%[2]d,HOUR,"holders":[`+
-			`{"owner":"first","count":2,"fence":%[1]d,HOUR},`+
-			`{"owner":"second`+"\ufffd"+`","owner_base64":"c2Vjb25k/w==","count":1,"fence":%[2]d,HOUR}],"waiters":[`+
-			`{"owner":"a writer","mode":"exclusive"},{"owner":"third","mode":"limited","limit":2}]}`+"\n", first, second))
+			`{"owner":"first","count":2,"fence":%[1]d,HOUR,"label":"",AGE},`+
+			`{"owner":"second`+"\ufffd"+`","owner_base64":"c2Vjb25k/w==","count":1,"fence":%[2]d,HOUR,`+
+			`"label":"a\u0009b\u001b`+"\ufffd"+`","label_base64":"YQliG/8=",AGE}],"waiters":[`+
+			`{"owner":"a writer","mode":"exclusive","label":"-",AGE},`+
+			`{"owner":"third","mode":"limited","limit":2,"label":"backup",AGE}]}`+"\n", first, second))
+}
+
+func TestAgesAreOnTheServersClock(t *testing.T) {
+	server, began := miniredis.RunT(t), time.Date(2031, 2, 3, 4, 5, 6, 0, time.UTC)
+	server.SetTime(began)
+	s := siteAt(t, server.Addr())
+	s.hold("job", "owner", reentrant.Label("report"))
+	server.SetTime(began.Add(90 * time.Second))
+	contains(t, s.table("list"), "|1m30s|report\n")
+	contains(t, s.table("status", "--json", "job"), `"since":"2031-02-03T04:05:06Z","age_ms":90000`)
 }
 
 func TestStatusOfLocksWithoutHolders(t *testing.T) {
@@ -76,9 +94,9 @@ func TestStatusOfLocksWithoutHolders(t *testing.T) {
 	must(t, s.rdb.Set(t.Context(), "lock:theirs", "token", time.Hour).Err())
 	must(t, s.rdb.Set(t.Context(), "lock:data", "text", 0).Err())
 
-	equal(t, "free", s.table("status", "job"), heading+"job|free|-|-|-|-|0\n")
-	equal(t, "closed", s.table("status", "closed"), heading+"closed|exclusive|-|-|-|1h|0\n")
-	equal(t, "foreign", s.table("status", "theirs"), heading+"theirs|foreign|-|-|-|1h|0\n")
+	equal(t, "free", s.table("status", "job"), heading+"job|free|-|-|-|-|0|-|-\n")
+	equal(t, "closed", s.table("status", "closed"), heading+"closed|exclusive|-|-|-|1h|0|-|-\n")
+	equal(t, "foreign", s.table("status", "theirs"), heading+"theirs|foreign|-|-|-|1h|0|-|-\n")
 	equal(t, "JSON", s.table("status", "--json", "job"), `{"name":"job","mode":"free","fence":0,"ttl_ms":0,"holders":[],"waiters":[]}`+"\n")
 	s.start("status", "data").finish(exitUnavailable, "not a lock")
 }
@@ -96,7 +114,7 @@ func TestListShowsOnlyLocks(t *testing.T) {
 	must(t, s.rdb.Expire(ctx, "lock:session", time.Hour).Err())
 	must(t, s.rdb.Expire(ctx, "lock:", time.Hour).Err())
 
-	equal(t, "table", s.table("list"), heading+fmt.Sprintf("a|exclusive|two|1|%d|1h|1\nb|shared|one|1|%d|1h|0\n", a.Fence(), b.Fence()))
+	equal(t, "table", s.table("list"), heading+fmt.Sprintf("a|exclusive|two|1|%d|1h|1|Ns|-\nb|shared|one|1|%d|1h|0|Ns|-\n", a.Fence(), b.Fence()))
 }
 
 func TestListTakesPrefixesAsText(t *testing.T) {

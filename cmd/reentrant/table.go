@@ -17,24 +17,25 @@ type namedState struct {
 }
 
 // writeLocks writes a row for each holder, or one for a lock that has none.
-func writeLocks(out io.Writer, locks ...namedState) error {
-	return writeTable(out, "NAME\tMODE\tHOLDER\tCOUNT\tFENCE\tLEFT\tWAITERS", func(row func(string, ...any)) {
+func writeLocks(out io.Writer, now time.Time, locks ...namedState) error {
+	return writeTable(out, "NAME\tMODE\tHOLDER\tCOUNT\tFENCE\tLEFT\tWAITERS\tAGE\tLABEL", func(row func(string, ...any)) {
 		for _, lock := range locks {
 			name, mode := word(lock.name), modeWithLimit(lock.Mode, lock.Limit)
 			for _, h := range lock.Holders {
-				row("%s\t%s\t%s\t%d\t%d\t%s\t%d", name, mode, word(h.Owner), h.Count, h.Fence, timeLeft(h.TTL), len(lock.Waiters))
+				row("%s\t%s\t%s\t%d\t%d\t%s\t%d\t%s\t%s", name, mode, word(h.Owner), h.Count, h.Fence, timeLeft(h.TTL), len(lock.Waiters),
+					ageCell(h.Since, now), labelCell(h.Label))
 			}
 			if len(lock.Holders) == 0 {
-				row("%s\t%s\t-\t-\t-\t%s\t%d", name, mode, timeLeft(lock.TTL), len(lock.Waiters))
+				row("%s\t%s\t-\t-\t-\t%s\t%d\t-\t-", name, mode, timeLeft(lock.TTL), len(lock.Waiters))
 			}
 		}
 	})
 }
 
-func writeWaiters(out io.Writer, waiters []reentrant.Waiter) error {
-	return writeTable(out, "\nPLACE\tWANTS\tWAITER", func(row func(string, ...any)) {
+func writeWaiters(out io.Writer, now time.Time, waiters []reentrant.Waiter) error {
+	return writeTable(out, "\nPLACE\tWANTS\tWAITER\tAGE\tLABEL", func(row func(string, ...any)) {
 		for i, w := range waiters {
-			row("%d\t%s\t%s", i+1, modeWithLimit(w.Mode, w.Limit), word(w.Owner))
+			row("%d\t%s\t%s\t%s\t%s", i+1, modeWithLimit(w.Mode, w.Limit), word(w.Owner), ageCell(w.Since, now), labelCell(w.Label))
 		}
 	})
 }
@@ -74,6 +75,30 @@ func timeLeft(ttl time.Duration) string {
 	return ttl.Round(100 * time.Millisecond).String()
 }
 
+func ageCell(since, now time.Time) string {
+	if since.IsZero() {
+		return "-"
+	}
+	return age(since, now).Truncate(time.Second).String()
+}
+
+func labelCell(label string) string {
+	switch label {
+	case "":
+		return "-"
+	case "-":
+		return `"-"`
+	}
+	return word(label)
+}
+
+func describeHolder(h reentrant.Holder) string {
+	if h.Label == "" {
+		return word(h.Owner)
+	}
+	return fmt.Sprintf("%s (%s)", word(h.Owner), word(h.Label))
+}
+
 // describeHolders says in a few words why a lock is not free.
 func describeHolders(state reentrant.State) string {
 	switch holders := state.Holders; {
@@ -82,8 +107,8 @@ func describeHolders(state reentrant.State) string {
 	case len(holders) == 0:
 		return "released, but closed by its minimum hold for another " + timeLeft(state.TTL)
 	case len(holders) == 1:
-		return "held by " + word(holders[0].Owner)
+		return "held by " + describeHolder(holders[0])
 	default:
-		return fmt.Sprintf("held by %s and %d more", word(holders[0].Owner), len(holders)-1)
+		return fmt.Sprintf("held by %s and %d more", describeHolder(holders[0]), len(holders)-1)
 	}
 }
