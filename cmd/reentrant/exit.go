@@ -20,6 +20,7 @@ const (
 	exitFailure     = 1
 	exitUsage       = 64
 	exitUnavailable = 69
+	exitDeadlock    = 70
 	exitLost        = 74
 	exitBusy        = 75
 	exitCannotRun   = 126
@@ -61,6 +62,9 @@ func redisError(err error) error {
 	switch _, moved := redis.IsMovedError(err); {
 	case errors.Is(err, reentrant.ErrLost):
 		return failure{exitLost, err}
+	case errors.Is(err, reentrant.ErrDeadlock):
+		// With --wait it is ErrBusy too, but it is a fault that --busy-exit and --quiet must not hide.
+		return failure{exitDeadlock, err}
 	case errors.Is(err, reentrant.ErrBusy):
 		return failure{exitBusy, err}
 	case errors.Is(err, reentrant.ErrRecovering):

@@ -15,6 +15,7 @@ Exit codes:
   1        The output could not be written.
   64       A bad flag, name or URL.
   69       Redis could not be reached, refused the request, or is recovering.
+  70       The wait could never end, because it was part of a deadlock.
   74       The lock was lost. The command may have done some of its work.
   75       The lock was busy. For run, --busy-exit changes this code.
   126      The command could not be executed.

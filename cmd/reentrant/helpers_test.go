@@ -32,11 +32,8 @@ type site struct {
 }
 
 func newSite(tb testing.TB, url string, rdb redis.UniversalClient) *site {
-	s := &site{TB: tb, rdb: rdb, program: filepath.Join(tb.TempDir(), "reentrant")}
-	s.locks = s.client()
-	self, err := os.Executable()
-	must(tb, err)
-	must(tb, os.Symlink(self, s.program))
+	s := &site{TB: tb, rdb: rdb}
+	s.locks, s.program = s.client(), s.link("reentrant")
 	s.env = []string{
 		"REDIS_URL=" + url,
 		"PATH=" + filepath.Dir(s.program) + ":" + os.Getenv("PATH"),
@@ -44,6 +41,15 @@ func newSite(tb testing.TB, url string, rdb redis.UniversalClient) *site {
 		"GOCOVERDIR=" + tb.TempDir(),
 	}
 	return s
+}
+
+// link returns a path at which the test binary acts as the program of that name.
+func (s *site) link(name string) string {
+	self, err := os.Executable()
+	must(s, err)
+	path := filepath.Join(s.TempDir(), name)
+	must(s, os.Symlink(self, path))
+	return path
 }
 
 func miniSite(tb testing.TB) *site { return siteAt(tb, redistest.Mini(tb)) }
@@ -177,6 +183,11 @@ func (p *launched) stderr() string {
 	text, err := os.ReadFile(p.stderrFile) //nolint:gosec // the test's own file
 	must(p, err)
 	return string(text)
+}
+
+func (p *launched) awaitStderr(text string) {
+	p.Helper()
+	redistest.Eventually(p, "standard error has "+text, func() bool { return strings.Contains(p.stderr(), text) })
 }
 
 // killed is the exit code of a process that died of a signal.

@@ -11,12 +11,15 @@ import (
 // TestMain makes the test binary the command when it is called by that name, so that the command
 // runs under the race detector too.
 func TestMain(m *testing.M) {
-	if filepath.Base(os.Args[0]) == "reentrant" {
+	switch filepath.Base(os.Args[0]) {
+	case "reentrant":
 		main()
-		return
+	case calleeName:
+		exit(callee(os.Args[1]))
+	default:
+		redistest.OverlapWaits()
+		redistest.Main(m)
 	}
-	redistest.OverlapWaits()
-	redistest.Main(m)
 }
 
 func equal[T comparable](tb testing.TB, what string, got, want T) {

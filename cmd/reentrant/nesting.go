@@ -2,100 +2,118 @@ package main
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/reentrant/reentrant"
+	"github.com/reentrant/reentrant/internal/protocol"
 )
 
-const holdsVariable = "REENTRANT_HOLDS"
+const (
+	holdsVariable = "REENTRANT_HOLDS" // the library's token, which is a secret
+	termsVariable = "REENTRANT_TERMS" // what a token does not say; it grants nothing
+)
 
-// An outerHold is a hold of a run that this one is inside. Each has an owner of its own, so holding
-// one name grants nothing on another.
-type outerHold struct {
-	Key    string          `json:"key"`    // a digest, which is short and is text whatever the name
-	Server string          `json:"server"` // a digest of the identity
-	Owner  reentrant.Owner `json:"owner"`
-	Fence  int64           `json:"fence"`
-	Grace  time.Duration   `json:"grace"` // the most that Redis has room for
+// holdTerms is what a run tells the runs inside it about its hold.
+type holdTerms struct {
+	Key    string        `json:"key"`    // a digest, which is short and is text whatever the name
+	Server string        `json:"server"` // a digest of the identity
+	Fence  int64         `json:"fence"`
+	Grace  time.Duration `json:"grace"` // the most that Redis has room for
 }
 
-// outerHolds go from a run to the runs inside its job by way of the environment.
-type outerHolds []outerHold
-
-func readOuterHolds() (outerHolds, error) {
-	var holds outerHolds
-	if text := os.Getenv(holdsVariable); text != "" {
-		if err := json.Unmarshal([]byte(text), &holds); err != nil {
-			return nil, usageError(fmt.Errorf("%s is not as reentrant run set it: %w", holdsVariable, err))
-		}
-	}
-	return holds, nil
+// A nesting is what a run inherits from the holders around it, as it bears on that run's lock.
+type nesting struct {
+	token       string // empty if there are none
+	terms       []holdTerms
+	key, server string // of this run's lock, as in holdTerms
+	fence       int64  // of the token's hold on that key, or 0
 }
 
-// with returns the environment entry for a job that runs under these holds and h.
-func (holds outerHolds) with(s *server, name string, h *reentrant.Hold, grace time.Duration) string {
-	own := outerHold{digest(s.prefix.LockKey(name)), digest(s.identity), h.Owner(), h.Fence(), grace}
-	if !slices.Contains(holds, own) {
-		holds = append(slices.Clip(holds), own)
+func readNesting(s *server, name string) (nesting, error) {
+	key := s.prefix.LockKey(name)
+	n := nesting{token: os.Getenv(holdsVariable), key: digest(key), server: digest(s.identity)}
+	if n.token == "" {
+		return n, nil
 	}
-	text, _ := json.Marshal(holds) // strings and numbers cannot fail
-	return holdsVariable + "=" + string(text)
-}
-
-// find returns the hold that a run of name must re-enter, if there is one.
-//
-// One server has many URLs, so it is asked whether it has the hold. The URL settles only what a hold
-// that is not there means: that it has ended, or that it is on another server.
-func (holds outerHolds) find(ctx context.Context, s *server, name string) (_ outerHold, found bool, _ error) {
-	key := digest(s.prefix.LockKey(name))
-	holds = slices.DeleteFunc(slices.Clone(holds), func(h outerHold) bool { return h.Key != key })
-	if len(holds) == 0 {
-		return outerHold{}, false, nil
-	}
-	state, err := s.locks.Inspect(ctx, name)
+	claims, err := protocol.ParseToken(n.token)
 	if err != nil {
-		return outerHold{}, false, err
+		if strings.HasPrefix(n.token, `[{"key":`) {
+			err = errors.New("an older reentrant has set it; start the outer run again with this version")
+		}
+		return n, usageError(fmt.Errorf("%s: %w", holdsVariable, err))
 	}
-	for _, h := range holds {
-		if slices.ContainsFunc(state.Holders, func(live reentrant.Holder) bool { return live.Owner == h.Owner && live.Fence == h.Fence }) {
-			return h, true, nil
+	if i := slices.IndexFunc(claims, func(c protocol.Claim) bool { return c.Key == protocol.DigestOf(key) }); i >= 0 {
+		n.fence = claims[i].Fence
+	}
+	if text := os.Getenv(termsVariable); text != "" {
+		if json.Unmarshal([]byte(text), &n.terms) != nil || slices.ContainsFunc(n.terms, func(t holdTerms) bool { return t.Grace < 0 }) {
+			return n, usageError(fmt.Errorf("%s is not as reentrant run set it", termsVariable))
 		}
 	}
-	if slices.ContainsFunc(holds, func(h outerHold) bool { return h.Server == digest(s.identity) }) {
-		return outerHold{}, false, outerHoldEnded(name)
-	}
-	return outerHold{}, false, nil
+	return n, nil
 }
 
-// reenter adds a level to h. If h has ended since it was found, presenting its owner is an ordinary
-// acquisition, which gives itself away by being refused or by its new fence.
-func (h outerHold) reenter(ctx context.Context, s *server, name string, opts []reentrant.LockOption) (*reentrant.Hold, error) {
-	_, inner, err := s.locks.TryLock(reentrant.WithOwner(ctx, h.Owner), name, opts...)
+// reenters reports whether the token names this run's lock, though perhaps on another server.
+func (n nesting) reenters() bool { return n.fence != 0 }
+
+func (n nesting) ofTheToken(t holdTerms) bool { return t.Key == n.key && t.Fence == n.fence }
+
+// grace returns the most that a re-entry may use. A Go program that made the token may have left no room.
+func (n nesting) grace() time.Duration {
+	for _, t := range slices.Backward(n.terms) {
+		if n.ofTheToken(t) {
+			return t.Grace
+		}
+	}
+	return 0
+}
+
+// elsewhere reports whether the enclosing runs of this name all had another server's URL. One server has
+// many URLs, so this settles only what it means if the hold is not there.
+func (n nesting) elsewhere() bool {
+	return slices.ContainsFunc(n.terms, n.ofTheToken) &&
+		!slices.ContainsFunc(n.terms, func(t holdTerms) bool { return t.Key == n.key && t.Server == n.server })
+}
+
+// reenter adds a level to the token's hold, once it is this process's turn.
+func (n nesting) reenter(ctx context.Context, s *server, name string, opts []reentrant.LockOption) (*reentrant.Hold, error) {
+	ctx, err := s.locks.WithToken(ctx, n.token)
+	if err != nil {
+		return nil, err
+	}
+	_, hold, err := s.locks.Lock(ctx, name, opts...)
 	switch {
-	case errors.Is(err, reentrant.ErrBusy):
-		return nil, outerHoldEnded(name)
+	case errors.Is(err, reentrant.ErrLost):
+		return nil, &reentrant.Error{Op: "lock", Name: name, Err: fmt.Errorf(
+			"%w: the enclosing run no longer holds it; unset %s to take it anew", reentrant.ErrLost, holdsVariable)}
 	case errors.Is(err, reentrant.ErrUpgrade):
 		return nil, fmt.Errorf("%w: an enclosing run holds it with --shared or a higher --limit", err)
-	case err != nil:
-		return nil, err
-	case inner.Fence() != h.Fence:
-		_ = inner.Unlock() // at worst it lasts out its lease
-		return nil, outerHoldEnded(name)
 	}
-	return inner, nil
+	return hold, err
 }
 
-func outerHoldEnded(name string) error {
-	return &reentrant.Error{Op: "lock", Name: name, Err: fmt.Errorf("%w: the enclosing run no longer holds it", reentrant.ErrLost)}
+// environment returns the entries for a job that runs under the inherited holds and h.
+func (n nesting) environment(s *server, h *reentrant.Hold, grace time.Duration) (_ []string, err error) {
+	ctx := h.Context()
+	if n.token != "" {
+		if ctx, err = s.locks.WithToken(ctx, n.token); err != nil {
+			return nil, err
+		}
+	}
+	token, err := s.locks.Token(ctx)
+	if err != nil {
+		return nil, err
+	}
+	own := holdTerms{n.key, n.server, h.Fence(), grace}
+	others := slices.DeleteFunc(slices.Clone(n.terms), func(t holdTerms) bool { return t == own })
+	terms, err := json.Marshal(append(others, own))
+	return []string{holdsVariable + "=" + token, termsVariable + "=" + string(terms)}, err
 }
 
-func digest(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return fmt.Sprintf("%x", sum[:16])
-}
+func digest(text string) string { return fmt.Sprintf("%x", protocol.DigestOf(text)) }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"strings"
 	"syscall"
 	"testing"
 
@@ -70,9 +71,9 @@ func TestNestedRunRefusesALostHold(t *testing.T) {
 			s := miniSite(t)
 			p := s.startScript(inner, lease).expect("ready")
 			lose(s, p)
-			p.send("").expect(decimal(exitLost)).signal(syscall.SIGCONT).finish(exitLost, "the enclosing run no longer holds it")
+			p.send("").expect(decimal(exitLost)).signal(syscall.SIGCONT).finish(exitLost, "the enclosing run no longer holds it", holdsVariable)
 		})
-		t.Run(what+" between the look and the lock", func(t *testing.T) {
+		t.Run(what+" while the request is on its way", func(t *testing.T) {
 			s := miniSite(t)
 			proxy := faultproxy.Start(t, s.addr)
 			s.env = append(s.env, "REDIS_URL=redis://"+proxy.Addr)
@@ -83,7 +84,7 @@ func TestNestedRunRefusesALostHold(t *testing.T) {
 			<-reentry.Sprung
 			lose(s, p)
 			reentry.Release()
-			p.expect(decimal(exitLost)).signal(syscall.SIGCONT).finish(exitLost, "the enclosing run no longer holds it")
+			p.expect(decimal(exitLost)).signal(syscall.SIGCONT).finish(exitLost, "the enclosing run no longer holds it", holdsVariable)
 			for _, h := range s.state("job").Holders {
 				equal(t, "the holder left behind", h.Owner, "other")
 			}
@@ -92,5 +93,54 @@ func TestNestedRunRefusesALostHold(t *testing.T) {
 }
 
 func TestNestedRunRefusesDamagedHolds(t *testing.T) {
-	miniSite(t).startScript("REENTRANT_HOLDS=x reentrant run job -- true").finish(exitUsage, holdsVariable)
+	s := miniSite(t)
+	s.startScript("REENTRANT_HOLDS=x reentrant run job -- true").finish(exitUsage, holdsVariable)
+	s.startScript("REENTRANT_TERMS=x reentrant run job -- true").finish(exitUsage, termsVariable)
+	s.startScript(`REENTRANT_HOLDS='[{"key":"0"}]' reentrant run job -- true`).finish(exitUsage, "an older reentrant")
+
+	p := s.startScript(`echo $REENTRANT_HOLDS; REENTRANT_HOLDS=${REENTRANT_HOLDS}x reentrant run --verbose job -- true`)
+	token := strings.TrimSpace(p.finish(exitUsage, holdsVariable))
+	equal(t, "the token is shown", strings.Contains(p.stderr(), token[:16]), false)
+}
+
+func TestUnsettingTheTokenMakesAStranger(t *testing.T) {
+	miniSite(t).startScript("env -u REENTRANT_HOLDS reentrant run --wait=0 job -- true").finish(exitBusy)
+}
+
+func TestInnerRunsTakeTurns(t *testing.T) {
+	t.Parallel()
+	p := realSite(t).startScript(`reentrant run job -- sh -c 'echo inside; read _; touch left' | {
+		read _; reentrant run --wait=0 job -- true; echo $?; reentrant run job -- ls left; }`)
+	p.expect(decimal(exitBusy)).awaitStderr("waiting for a turn at job")
+	equal(t, "what the second found", p.send("").finish(0), "left\n")
+}
+
+func TestARunOnAnotherServerPassesOnTheOtherHolds(t *testing.T) {
+	there := "reentrant run --redis=redis://" + redistest.Mini(t) + " job -- "
+	s := miniSite(t)
+	s.startScript("reentrant run other -- " + there + there + "reentrant run --wait=0 other -- true").finish(0)
+	// A token has one hold for each name. To wait for the hidden one would never end.
+	s.startScript(there+"reentrant run job -- true").finish(exitLost, holdsVariable)
+}
+
+func TestAGoProgramReentersWithTheToken(t *testing.T) {
+	t.Parallel()
+	s := realSite(t)
+	p := s.startScript("echo $REENTRANT_FENCE; " + s.link(calleeName) + " job")
+	equal(t, "the program's fence", p.line(), p.line())
+	equal(t, "count inside", s.state("job").Holders[0].Count, 2)
+	p.send("").finish(0)
+	s.expectMode("job", reentrant.ModeFree)
+}
+
+func TestARunUnderAGoProgramsHoldHasNoGrace(t *testing.T) {
+	t.Parallel()
+	s := realSite(t)
+	hold := s.hold("job", "service")
+	token, err := s.locks.Token(hold.Context())
+	must(t, err)
+	s.env = append(s.env, holdsVariable+"="+token)
+	p := s.startScript(`trap "" TERM; echo $REENTRANT_FENCE; read _`, "--grace=2h").expect(decimal(hold.Fence()))
+	must(t, s.locks.ForceUnlock(t.Context(), "job"))
+	p.finish(exitLost)
 }

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -14,9 +17,7 @@ import (
 
 const (
 	fenceVariable = "REENTRANT_FENCE"
-
-	// quietWait is how long a wait may take before a user at a terminal is told about it.
-	quietWait = 250 * time.Millisecond
+	longestLabel  = 256 // bytes, as the library allows
 )
 
 type runCommand struct {
@@ -27,9 +28,10 @@ type runCommand struct {
 	Shared  bool           `xor:"mode" help:"Hold the lock together with other --shared holders."`
 	Limit   *int           `xor:"mode" placeholder:"N" help:"Be one of at most N holders."`
 	Grace   time.Duration  `default:"5s" help:"The time from SIGTERM to SIGKILL when the lock is lost. Redis keeps the lock meanwhile."`
+	Label   *string        `placeholder:"TEXT" help:"What status shows for this run, in up to 256 bytes (default: the command's base name)."`
 
 	BusyExit uint8 `default:"75" placeholder:"N" help:"The exit code when the lock is busy (default: 75)."`
-	Quiet    bool  `help:"Say nothing when the lock is busy."`
+	Quiet    bool  `help:"Say nothing when the lock is busy, or while waiting for it."`
 
 	Name    string   `arg:"" help:"The lock."`
 	Command []string `arg:"" passthrough:"partial" help:"\"--\", then the command and its arguments."`
@@ -47,7 +49,7 @@ func (c *runCommand) Validate() error {
 }
 
 func (c *runCommand) Run(s *server) error {
-	outer, err := readOuterHolds()
+	outer, err := readNesting(s, c.Name)
 	if err != nil {
 		return err
 	}
@@ -59,8 +61,12 @@ func (c *runCommand) Run(s *server) error {
 
 	c.Grace = min(c.Grace, longestGrace)
 	signals := catchSignals()
-	hold, err := c.acquireUnlessSignalled(s, outer, signals)
-	switch busy := errors.Is(err, reentrant.ErrBusy); {
+	// The library takes a hold that outlives its ctx for a forgotten one, so ctx lasts as long as the job.
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	hold, err := c.acquireUnlessSignalled(ctx, cancel, s, outer, signals)
+	own, _ := errors.AsType[failure](err)
+	switch busy := own.code == exitBusy; {
 	case busy && c.Quiet:
 		return ending{code: int(c.BusyExit)}
 	case busy:
@@ -68,9 +74,14 @@ func (c *runCommand) Run(s *server) error {
 	case err != nil:
 		return err
 	}
+	inherited, err := outer.environment(s, hold, c.Grace)
+	if err != nil {
+		_ = hold.Unlock() // at worst it lasts out its lease
+		return redisError(err)
+	}
 	job := exec.Command(program, args...) //nolint:gosec,noctx // it is the user's own command, and runJob stops it
 	job.Stdin, job.Stdout, job.Stderr = os.Stdin, os.Stdout, os.Stderr
-	job.Env = append(os.Environ(), fmt.Sprintf("%s=%d", fenceVariable, hold.Fence()), outer.with(s, c.Name, hold, c.Grace))
+	job.Env = append(append(os.Environ(), inherited...), fmt.Sprintf("%s=%d", fenceVariable, hold.Fence()))
 	outcome := runJob(job, signals, s.tenureOf(c.Name, hold, c.Grace))
 
 	if err := hold.Unlock(); errors.Is(err, reentrant.ErrLost) {
@@ -82,9 +93,24 @@ func (c *runCommand) Run(s *server) error {
 	return outcome
 }
 
-// reentryOptions returns the only options that matter to a re-entry.
-func (c *runCommand) reentryOptions() []reentrant.LockOption {
-	opts := []reentrant.LockOption{reentrant.Grace(c.Grace + killRoom)}
+// label never uses the arguments, which may hold secrets.
+func (c *runCommand) label() string {
+	if c.Label != nil {
+		return *c.Label
+	}
+	name := filepath.Base(c.Command[1])
+	if len(name) > longestLabel {
+		return strings.ToValidUTF8(name[:longestLabel], "")
+	}
+	return name
+}
+
+// reentryOptions returns the only options that matter to a re-entry. A nil wait has no limit.
+func (c *runCommand) reentryOptions(grace time.Duration, wait *time.Duration) []reentrant.LockOption {
+	opts := []reentrant.LockOption{reentrant.Grace(grace + killRoom), reentrant.Label(c.label())}
+	if wait != nil {
+		opts = append(opts, reentrant.MaxWait(*wait))
+	}
 	switch {
 	case c.Shared:
 		return append(opts, reentrant.Shared())
@@ -94,8 +120,8 @@ func (c *runCommand) reentryOptions() []reentrant.LockOption {
 	return opts
 }
 
-func (c *runCommand) options() []reentrant.LockOption {
-	opts := append(c.reentryOptions(), reentrant.MinHold(c.MinHold))
+func (c *runCommand) options(wait *time.Duration) []reentrant.LockOption {
+	opts := append(c.reentryOptions(c.Grace, wait), reentrant.MinHold(c.MinHold))
 	if c.Lease != nil {
 		opts = append(opts, reentrant.Lease(*c.Lease))
 	}
@@ -106,9 +132,9 @@ func (c *runCommand) options() []reentrant.LockOption {
 }
 
 // acquireUnlessSignalled leaves the line on a signal. To die of it would hold up those behind.
-func (c *runCommand) acquireUnlessSignalled(s *server, outer outerHolds, signals <-chan os.Signal) (*reentrant.Hold, error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
+func (c *runCommand) acquireUnlessSignalled(
+	ctx context.Context, cancel context.CancelFunc, s *server, outer nesting, signals <-chan os.Signal,
+) (*reentrant.Hold, error) {
 	var hold *reentrant.Hold
 	done := make(chan error)
 	go func() {
@@ -116,8 +142,12 @@ func (c *runCommand) acquireUnlessSignalled(s *server, outer outerHolds, signals
 		hold, err = c.acquire(ctx, s, outer)
 		done <- err
 	}()
-	if onTerminal() && !c.Quiet {
-		defer time.AfterFunc(quietWait, func() { c.announceWait(ctx, s) }).Stop()
+	if !c.Quiet {
+		var announcing sync.WaitGroup
+		defer announcing.Wait() // so that it says nothing once the job runs
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		announcing.Go(func() { s.sayWhoIsInTheWay(ctx, c.Name, outer.fence) })
 	}
 
 	select {
@@ -135,13 +165,13 @@ func (c *runCommand) acquireUnlessSignalled(s *server, outer outerHolds, signals
 	}
 }
 
-func (c *runCommand) acquire(ctx context.Context, s *server, outer outerHolds) (hold *reentrant.Hold, err error) {
+func (c *runCommand) acquire(ctx context.Context, s *server, outer nesting) (hold *reentrant.Hold, err error) {
 	if c.Wait == nil {
-		return c.lock(ctx, s, outer, c.options())
+		return c.lock(ctx, s, outer, nil)
 	}
 	s.warnings.giveUpAt.Store(new(time.Now().Add(*c.Wait)))
 	err = throughOutage(ctx, *c.Wait, func(left time.Duration) (err error) {
-		hold, err = c.lock(ctx, s, outer, append(c.options(), reentrant.MaxWait(left)))
+		hold, err = c.lock(ctx, s, outer, &left)
 		return err
 	})
 	if err == nil {
@@ -150,21 +180,20 @@ func (c *runCommand) acquire(ctx context.Context, s *server, outer outerHolds) (
 	return hold, err
 }
 
-func (c *runCommand) lock(ctx context.Context, s *server, outer outerHolds, opts []reentrant.LockOption) (*reentrant.Hold, error) {
-	enclosing, found, err := outer.find(ctx, s, c.Name)
-	if err != nil {
-		return nil, err
+func (c *runCommand) lock(ctx context.Context, s *server, outer nesting, wait *time.Duration) (*reentrant.Hold, error) {
+	if outer.reenters() {
+		began, grace := time.Now(), min(c.Grace, outer.grace())
+		hold, err := outer.reenter(ctx, s, c.Name, c.reentryOptions(grace, wait))
+		if err == nil {
+			c.Grace = grace
+		}
+		if !errors.Is(err, reentrant.ErrLost) || !outer.elsewhere() {
+			return hold, err
+		}
+		if wait != nil {
+			wait = new(max(0, *wait-time.Since(began)))
+		}
 	}
-	if found {
-		c.Grace = min(c.Grace, enclosing.Grace)
-		return enclosing.reenter(ctx, s, c.Name, c.reentryOptions())
-	}
-	_, hold, err := s.locks.Lock(ctx, c.Name, opts...)
+	_, hold, err := s.locks.Lock(ctx, c.Name, c.options(wait)...)
 	return hold, err
-}
-
-func (c *runCommand) announceWait(ctx context.Context, s *server) {
-	if state, err := s.locks.Inspect(ctx, c.Name); err == nil && state.Mode != reentrant.ModeFree {
-		say("waiting for %s, which is %s", word(c.Name), describeHolders(state))
-	}
 }

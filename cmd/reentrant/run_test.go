@@ -5,6 +5,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -55,7 +56,8 @@ func TestRunGivesUpWhenBusy(t *testing.T) {
 
 	p := s.startScript("echo ran", "--wait=1900ms", "--replicas=0")
 	equal(t, "output", p.finish(exitBusy), "")
-	equal(t, "standard error, away from a terminal", p.stderr(), "reentrant: lock \"job\": lock is busy\n")
+	equal(t, "standard error, away from a terminal", regexp.MustCompile(`[\d.]+m?s\n$`).ReplaceAllString(p.stderr(), "AGE"),
+		"reentrant: waiting for job, which is held by other\n"+`reentrant: lock "job": lock is busy; held by "other" for AGE`)
 }
 
 func TestRunTakesTheLockAsAsked(t *testing.T) {

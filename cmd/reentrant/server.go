@@ -29,6 +29,7 @@ type server struct {
 
 	warnings *warnings
 	renewed  <-chan struct{} // has a value if Redis has confirmed a renewal since it was last read
+	waiting  <-chan struct{} // has a value once a call has begun to wait
 }
 
 // open does no I/O, so whatever fails in it is the caller's mistake.
@@ -40,10 +41,11 @@ func (f serverFlags) open() (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	renewed := make(chan struct{}, 1)
+	renewed, waiting := make(chan struct{}, 1), make(chan struct{}, 1)
 	log := &warnings{all: f.Verbose || onTerminal()}
 	opts := []reentrant.Option{
-		reentrant.WithPrefix(f.Prefix), reentrant.WithLogger(slog.New(log)), reentrant.WithHooks(announceRenewals(renewed)),
+		reentrant.WithPrefix(f.Prefix), reentrant.WithLogger(slog.New(log)),
+		reentrant.WithHooks(announceRenewals(renewed)), reentrant.WithHooks(announceWaits(waiting)),
 	}
 	if f.Recovery != nil {
 		opts = append(opts, reentrant.WithRecovery(*f.Recovery))
@@ -56,7 +58,10 @@ func (f serverFlags) open() (*server, error) {
 	if err != nil {
 		return nil, errors.Join(err, rdb.Close())
 	}
-	return &server{rdb: rdb, locks: locks, prefix: protocol.Prefix(f.Prefix), identity: target.identity, warnings: log, renewed: renewed}, nil
+	return &server{
+		rdb: rdb, locks: locks, prefix: protocol.Prefix(f.Prefix), identity: target.identity,
+		warnings: log, renewed: renewed, waiting: waiting,
+	}, nil
 }
 
 func (s *server) close() {

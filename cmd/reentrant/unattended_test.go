@@ -132,7 +132,7 @@ func TestHelpListsTheExitCodes(t *testing.T) {
 	s := miniSite(t)
 	for _, args := range [][]string{{"--help"}, {"run", "--help"}} {
 		help := s.start(args...).finish(0)
-		for _, code := range []int{exitFailure, exitUsage, exitUnavailable, exitLost, exitBusy, exitCannotRun, exitNotFound, exitSignalBase} {
+		for _, code := range []int{exitFailure, exitUsage, exitUnavailable, exitDeadlock, exitLost, exitBusy, exitCannotRun, exitNotFound, exitSignalBase} {
 			contains(t, help, fmt.Sprintf("\n  %d ", code))
 		}
 	}

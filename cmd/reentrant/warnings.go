@@ -9,8 +9,12 @@ import (
 	"time"
 )
 
-// recoveryMark tells the library's warning of a recovery from the others.
-const recoveryMark = "may have forgotten locks"
+// These tell some of the library's warnings from the others.
+const (
+	recoveryMark = "may have forgotten locks"
+	longWaitMark = "still waiting for"
+	outageMark   = "cannot watch"
+)
 
 // warnings is the slog.Handler for the library's warnings. Cron mails whatever a job writes, so most are
 // left out: advice on the server's settings would come on every run, and the error explains a loss.
@@ -32,8 +36,9 @@ func (w *warnings) Handle(_ context.Context, r slog.Record) error {
 		}
 	}
 	switch giveUpAt := w.giveUpAt.Load(); {
+	case strings.Contains(r.Message, longWaitMark): // run has said so already, or is to be quiet
 	case !strings.Contains(r.Message, recoveryMark):
-		if w.all {
+		if w.all || strings.Contains(r.Message, outageMark) { // a silent watch would seem to say that nothing changes
 			say("%s:%s", r.Message, &details)
 		}
 	case giveUpAt != nil && left > time.Until(*giveUpAt):
