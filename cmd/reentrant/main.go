@@ -22,6 +22,7 @@ type commandLine struct {
 	Run    runCommand    `cmd:"" help:"Hold a lock while a command runs: run NAME -- COMMAND..."`
 	Status statusCommand `cmd:"" help:"Show a lock's holders and waiters."`
 	List   listCommand   `cmd:"" help:"Show the locks that are in use."`
+	Watch  watchCommand  `cmd:"" help:"Show each change of a lock's holders."`
 	Unlock unlockCommand `cmd:"" help:"Take a lock away from its holders."`
 }
 
