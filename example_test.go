@@ -40,7 +40,7 @@ func exampleLocks() (ctx context.Context, locks *reentrant.Client, stop func()) 
 }
 
 func chargeOrder(ctx context.Context, rdb *redis.Client) error {
-	locks, err := reentrant.New(rdb) // rdb is any go-redis client
+	locks, err := reentrant.New(rdb) // a standalone, Sentinel or Cluster client of go-redis
 	if err != nil {
 		return err
 	}
