@@ -13,7 +13,8 @@ import (
 // Each op is one round on three primaries. Use -benchtime 5x for the median of five.
 func BenchmarkCluster(b *testing.B) {
 	addrs := redistest.Addrs(redistest.StartCluster(b, false).Servers)
-	for _, c := range standardContenders {
+	check(b, awaitFirstGrants(b.Context(), redistest.Closing(b, newGoRedis(addrs))))
+	for _, c := range (plan{contenders: standardContenders}).entrants(distinctNames) {
 		b.Run(c.name, func(b *testing.B) {
 			e := entry{contender: c}
 			for b.Loop() {
@@ -36,6 +37,7 @@ func BenchmarkDoAllAgainstLocksInARow(b *testing.B) {
 	r, err := oneMillisecond.open(ctx, redistest.Start(b).Addr)
 	check(b, err)
 	b.Cleanup(r.close)
+	check(b, awaitFirstGrants(ctx, redistest.Client(b, r.addr)))
 	locks, err := reentrant.New(redistest.Client(b, r.addr))
 	check(b, err)
 	redistest.Closing(b, locks)

@@ -9,22 +9,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
+	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/internal/redistest"
 )
-
-// A plan says what to compare, and for how long.
-type plan struct {
-	workloads  []workload
-	networks   []network
-	contenders []contender
-	rounds     int
-	timing     timing
-}
 
 // A comparison is a plan with its results.
 type comparison struct {
 	plan
 	server string
+	java   string // the versions, or why Redisson did not run; empty if it had no part
 	routes []route
 	cells  []cell // by workload, then by network
 }
@@ -54,6 +49,8 @@ func (e entry) values(m metric) []float64 {
 
 func (e entry) median(m metric) float64 { return median(e.values(m)) }
 
+func (e entry) show(m metric) string { return m.format(e.median(m)) }
+
 // among returns the cell's entries of the given classes.
 func (c cell) among(classes ...class) []entry {
 	return slices.DeleteFunc(slices.Clone(c.entries), func(e entry) bool { return !slices.Contains(classes, e.class) })
@@ -61,6 +58,8 @@ func (c cell) among(classes ...class) []entry {
 
 // compare carries out a plan on a server of its own. Every round visits every cell, and starts one
 // contender further on, so that neither a noisy minute nor a place in the order favours anybody.
+//
+// The server is never flushed, since reentrant would then pause as after a fault. Each round has new names.
 func compare(ctx context.Context, p plan, progress *log.Logger) (_ comparison, err error) {
 	dir, err := os.MkdirTemp("", "reentrant-benchmarks-")
 	if err != nil {
@@ -74,6 +73,9 @@ func compare(ctx context.Context, p plan, progress *log.Logger) (_ comparison, e
 	defer server.Kill()
 	admin := newGoRedis([]string{server.Addr})
 	defer func() { err = errors.Join(err, admin.Close()) }()
+	if err := awaitFirstGrants(ctx, admin); err != nil {
+		return comparison{}, err
+	}
 
 	results := comparison{plan: p, server: redistest.Describe(admin)}
 	for _, n := range p.networks {
@@ -86,15 +88,37 @@ func compare(ctx context.Context, p plan, progress *log.Logger) (_ comparison, e
 	}
 	results.cells = p.cells(results.routes)
 
+	var java *jvm
+	switch at := slices.IndexFunc(results.cells, func(c cell) bool { return len(c.among(inJava)) > 0 }); {
+	case at < 0:
+	case !hasJava():
+		results.java = "Redisson was skipped: it needs java and mvn"
+		progress.Print(results.java)
+		for i, c := range results.cells {
+			results.cells[i].entries = slices.DeleteFunc(c.entries, func(e entry) bool { return e.class == inJava })
+		}
+	default:
+		if java, err = startJVM(ctx, dir); err != nil {
+			return comparison{}, err
+		}
+		defer java.stop()
+		if err := java.warmUp(results.cells[at].workload, results.cells[at].route.addr, p.jitWarmUp, progress); err != nil {
+			return comparison{}, err
+		}
+		results.java = fmt.Sprintf("%s, with a thread for each goroutine, after %v of warm-up for its JIT", java.version, p.jitWarmUp)
+	}
+
 	for round := range p.rounds {
 		for _, c := range results.cells {
 			for _, i := range rotation(len(c.entries), round) {
 				e := &c.entries[i]
 				step := fmt.Sprintf("round %d/%d, %s, %s, %s", round+1, p.rounds, c.workload, c.route, e)
-				if err := admin.FlushAll(ctx).Err(); err != nil {
-					return comparison{}, err
+				var s sample
+				if e.class == inJava {
+					s, err = java.measure(c.workload, c.route.addr, p.timing)
+				} else {
+					s, err = measure(ctx, e.contender, c.workload, []string{c.route.addr}, p.timing)
 				}
-				s, err := measure(ctx, e.contender, c.workload, []string{c.route.addr}, p.timing)
 				if err != nil {
 					return comparison{}, fmt.Errorf("%s: %w", step, err)
 				}
@@ -106,18 +130,15 @@ func compare(ctx context.Context, p plan, progress *log.Logger) (_ comparison, e
 	return results, nil
 }
 
-func (p plan) cells(routes []route) []cell {
-	var cells []cell
-	for _, w := range p.workloads {
-		for _, r := range routes {
-			c := cell{workload: w, route: r}
-			for _, contender := range slices.Concat(p.contenders, w.floors()) {
-				c.entries = append(c.entries, entry{contender: contender})
-			}
-			cells = append(cells, c)
-		}
+// awaitFirstGrants waits out the pause that reentrant makes on a new server, which no later client meets.
+// It takes enough names to reach every primary of a Cluster.
+func awaitFirstGrants(ctx context.Context, rdb redis.UniversalClient) error {
+	locks, err := reentrant.New(rdb)
+	if err != nil {
+		return err
 	}
-	return cells
+	defer locks.Close()
+	return locks.DoAll(ctx, workload{goroutines: 100}.names(), func(context.Context) error { return nil })
 }
 
 // rotation is the order in which n contenders run in a round.

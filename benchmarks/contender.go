@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/bsm/redislock"
@@ -39,6 +40,8 @@ const (
 	asShipped
 	autoPipelined
 	fastPolling
+	inJava
+	oursFlat
 	noLock
 )
 
@@ -51,6 +54,15 @@ type contender struct {
 
 func (c contender) String() string { return c.name }
 
+// library is the name without the settings, which follow a hyphen.
+func (c contender) library() string {
+	if c.class == noLock {
+		return c.name
+	}
+	library, _, _ := strings.Cut(c.name, "-")
+	return library
+}
+
 // redislock does not wait unless it is given an interval. This is the shorter one in its examples.
 const redislockExamplePoll = 100 * time.Millisecond
 
@@ -60,7 +72,7 @@ var (
 	fullDuplex      = &redis.AutoPipelineOptions{FullDuplex: true}
 
 	standardContenders = []contender{
-		{"reentrant", ours, connectReentrant},
+		{"reentrant", ours, connectReentrant(1)},
 		{"redsync", asShipped, onGoRedis(redsyncGuard)},
 		{"redislock", asShipped, onGoRedis(redislockGuard(redislockExamplePoll))},
 		{"rueidislock", asShipped, connectRueidislock},
@@ -69,6 +81,7 @@ var (
 		{"redsync-parallel", autoPipelined, onAutoPipeline(parallelBatches, redsyncGuard)},
 		{"redislock-parallel", autoPipelined, onAutoPipeline(parallelBatches, redislockGuard(redislockExamplePoll))},
 		{"redislock-1ms", fastPolling, onGoRedis(redislockGuard(time.Millisecond))},
+		redisson,
 	}
 
 	extraContenders = []contender{
@@ -99,23 +112,34 @@ func onAutoPipeline(options *redis.AutoPipelineOptions, newGuard func(redis.Univ
 	}
 }
 
-func connectReentrant(addrs []string) (client, error) {
-	rdb := newGoRedis(addrs)
-	locks, err := reentrant.New(rdb)
-	if err != nil {
-		return client{}, errors.Join(err, rdb.Close())
+// connectReentrant makes clients that take each lock depth times. With default options Redis counts every level.
+func connectReentrant(depth int) connector {
+	return func(addrs []string) (client, error) {
+		rdb := newGoRedis(addrs)
+		locks, err := reentrant.New(rdb)
+		if err != nil {
+			return client{}, errors.Join(err, rdb.Close())
+		}
+		return client{
+			guard: func(ctx context.Context, name string, section func()) error {
+				return nest(ctx, locks, name, depth, section)
+			},
+			close: func() error { return errors.Join(locks.Close(), rdb.Close()) },
+		}, nil
 	}
-	return client{
-		guard: func(ctx context.Context, name string, section func()) error {
-			_, hold, err := locks.Lock(ctx, name)
-			if err != nil {
-				return err
-			}
-			section()
-			return hold.Unlock()
-		},
-		close: func() error { return errors.Join(locks.Close(), rdb.Close()) },
-	}, nil
+}
+
+func nest(ctx context.Context, locks *reentrant.Client, name string, depth int, section func()) error {
+	ctx, hold, err := locks.Lock(ctx, name)
+	if err != nil {
+		return err
+	}
+	if depth > 1 {
+		err = nest(ctx, locks, name, depth-1, section)
+	} else {
+		section()
+	}
+	return errors.Join(err, hold.Unlock())
 }
 
 func redsyncGuard(rdb redis.UniversalClient) guard {

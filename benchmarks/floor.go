@@ -9,18 +9,23 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// floors returns what is no lock, but shows the least that a workload can cost on go-redis.
+// floors returns what does only a part of a workload, and so shows the least that it can cost.
 func (w workload) floors() []contender {
 	switch w {
 	case loneCaller:
 		return []contender{twoPings}
-	case oneName:
+	case manyClients: // elsewhere a lock may pass within a client, with no message at all
 		return []contender{bareHandOff}
+	case nestedChains:
+		return []contender{flat}
 	}
 	return nil
 }
 
 var (
+	// flat takes only the outermost lock of a chain.
+	flat = contender{"reentrant, flat", oursFlat, connectReentrant(1)}
+
 	// twoPings has the round trips of a lock and an unlock.
 	twoPings = contender{"two PINGs", noLock, onGoRedis(pingGuard)}
 

@@ -1,13 +1,14 @@
-// Command benchmarks compares reentrant with other Go locks on a redis-server that it starts on
+// Command benchmarks compares reentrant with other locks on a redis-server that it starts on
 // loopback. It prints Markdown on standard output and its progress on standard error.
 //
 //	go run . -chart chart.svg
+//	go run . -workloads hot -contenders all    # also the settings that the default run leaves out
 //	go run . -workloads distinct -networks loopback -contenders reentrant -cpuprofile cpu.prof
 //	go run . -workloads distinct-10000 -warmup 3s -length 5s    # one lock can take a second
 //	go test -run '^$' -bench .    # Cluster, and DoAll against Locks in a row
 //
 // $REDIS_SERVER chooses another server. rueidislock's settings need Redis 7.0.5 or later, and the
-// 1ms network needs Linux.
+// 1ms network needs Linux. Redisson runs where java and mvn are installed.
 package main
 
 import (
@@ -22,6 +23,7 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
+	"time"
 )
 
 func main() {
@@ -44,16 +46,21 @@ func run(ctx context.Context, args []string, out, progress io.Writer) (err error
 	flags.IntVar(&p.rounds, "rounds", 5, "rounds to take the median of")
 	flags.DurationVar(&p.timing.length, "length", defaultTiming.length, "measured time of one contender in one round")
 	flags.DurationVar(&p.timing.warmUp, "warmup", defaultTiming.warmUp, "unmeasured time before that")
+	flags.DurationVar(&p.jitWarmUp, "jit", 30*time.Second, "unmeasured time that Redisson runs for before the first round")
 	chart := flags.String("chart", "", "draw a chart in this .svg or .png `file`")
 	profile := flags.String("cpuprofile", "", "write a CPU profile of the whole run to this `file`")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
+	flags.Visit(func(f *flag.Flag) {
+		p.namedNetworks = p.namedNetworks || f.Name == "networks"
+		p.namedContenders = p.namedContenders || f.Name == "contenders"
+	})
 	switch {
 	case flags.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case p.rounds < 1 || p.timing.length <= 0 || p.timing.warmUp < 0:
-		return errors.New("-rounds and -length must be positive, and -warmup must not be negative")
+	case p.rounds < 1 || p.timing.length <= 0 || p.timing.warmUp < 0 || p.jitWarmUp < 0:
+		return errors.New("-rounds and -length must be positive, and -warmup and -jit must not be negative")
 	case *chart != "" && !slices.Contains(chartFormats, chartFormat(*chart)):
 		return errors.New("-chart must end in .svg or .png")
 	}

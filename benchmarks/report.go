@@ -21,6 +21,9 @@ var reportedModules = []string{
 const legend = `- "Ours" is reentrant's speed over that row's. Allocs and bytes are per lock and unlock.
 - On go-redis's AutoPipeline, -auto has its defaults, -parallel 8 unordered batches, and -duplex FullDuplex.
 - "two PINGs" and "bare hand-off" are no locks: they send the least that a lone lock and a fair one must.
+- A nested chain counts as one lock. "reentrant, flat" takes only its outermost level.
+- A GET and SET cross the same network as the locks. A lost update fails the run.
+- Unless -contenders names them, AutoPipeline is left out where there is one holder at a time, and -1ms where nobody waits.
 - A wait that the end of a round cuts short counts with its length so far.
 - Jain's index is of the grants per goroutine, and 1 is fair. A starved goroutine had no grant in a round.
 - A timeout is a wait that the library gave up; the caller asks again, and its wait goes on.
@@ -32,7 +35,8 @@ func report(results comparison) string {
 	for _, c := range results.cells {
 		sections = append(sections, cellSection(c))
 	}
-	return strings.Join(append(sections, targetSection(results.cells)...), "\n")
+	sections = append(sections, summarySection(results.cells), neighbourSection(results.cells), targetSection(results.cells))
+	return strings.Join(slices.DeleteFunc(sections, func(s string) bool { return s == "" }), "\n")
 }
 
 func machine(results comparison) string {
@@ -55,6 +59,9 @@ func setupSection(results comparison) string {
 			}
 		}
 	}
+	if results.java != "" {
+		fmt.Fprintf(&text, "- %s\n", results.java)
+	}
 	for _, r := range results.routes {
 		fmt.Fprintf(&text, "- Measured round trip on %s: %v\n", r, r.roundTrip.Round(time.Microsecond))
 	}
@@ -64,7 +71,12 @@ func setupSection(results comparison) string {
 
 func cellSection(c cell) string {
 	metrics := []metric{p50, p99, starved, timeouts, allocs, memory}
-	if c.workload.contended() {
+	switch {
+	case c.workload.nested(): // Java's allocations are not counted
+		metrics = []metric{p50, p99, starved}
+	case c.workload.lastAlone:
+		metrics = []metric{p99, smallRate, smallP99}
+	case c.workload.contended():
 		metrics = []metric{p50, p99, longest, fairness, starved, timeouts}
 	}
 	header := []string{"Contender", rate.title, "Range", "Ours"}
@@ -80,7 +92,7 @@ func cellSection(c cell) string {
 		rates := e.values(rate)
 		row := []string{e.name, whole(median(rates)), whole(slices.Min(rates)) + " to " + whole(slices.Max(rates)), ratio}
 		for _, m := range metrics {
-			row = append(row, m.format(e.median(m)))
+			row = append(row, e.show(m))
 		}
 		rows = append(rows, row)
 	}
@@ -88,7 +100,7 @@ func cellSection(c cell) string {
 }
 
 // targetSection is empty if no target applies to what was run.
-func targetSection(cells []cell) []string {
+func targetSection(cells []cell) string {
 	var rows [][]string
 	for _, c := range cells {
 		for _, t := range targets {
@@ -98,14 +110,15 @@ func targetSection(cells []cell) []string {
 			}
 		}
 	}
-	if len(rows) == 0 {
-		return nil
-	}
-	return []string{table("Targets", 3, []string{"Workload", "Figure", "Against", "Result", "Must reach", "Aim for"}, rows)}
+	return table("Targets", 3, []string{"Workload", "Figure", "Against", "Result", "Must reach", "Aim for"}, rows)
 }
 
 // table pads its columns so that it reads in a terminal too. Those after textColumns align right.
+// With no rows it is empty.
 func table(title string, textColumns int, header []string, rows [][]string) string {
+	if len(rows) == 0 {
+		return ""
+	}
 	rule := make([]string, len(header))
 	rows = slices.Concat([][]string{header, rule}, rows)
 	widths := make([]int, len(header))

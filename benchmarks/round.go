@@ -15,7 +15,7 @@ var errNotExclusive = errors.New("mutual exclusion is broken: two callers held o
 // timing divides one contender's part of a round.
 type timing struct{ warmUp, length time.Duration }
 
-var defaultTiming = timing{warmUp: 200 * time.Millisecond, length: time.Second}
+var defaultTiming = timing{warmUp: 200 * time.Millisecond, length: 900 * time.Millisecond}
 
 // waitsPerRound is the room set aside for a round's records, 16 MB. If they grew with use, a faster
 // contender would have a larger heap, and so fewer garbage collections.
@@ -27,6 +27,7 @@ type round struct {
 	began    time.Time
 	names    []string
 	inside   []atomic.Int32 // by name, the callers that believe they hold it
+	counter  *counter       // nil unless the workload has a GET and SET
 	over     atomic.Bool
 	timeouts atomic.Int64
 }
@@ -48,19 +49,32 @@ func measure(ctx context.Context, c contender, w workload, addrs []string, t tim
 
 	names := w.names()
 	r := &round{workload: w, began: time.Now(), names: names, inside: make([]atomic.Int32, len(names))}
+	if w.getAndSet {
+		if r.counter, err = newCounter(ctx, addrs); err != nil {
+			return sample{}, err
+		}
+	}
 	crowdCtx, stop := context.WithCancel(context.WithoutCancel(ctx)) // must not end before r.over is set
 	crowd, failed := errgroup.WithContext(ctx)
 	for i := range waits {
-		crowd.Go(func() error { return r.call(crowdCtx, clients[i%w.clients].guard, w.chooser(i), &waits[i]) })
+		crowd.Go(func() error { return r.call(crowdCtx, clients[w.clientOf(i)].guard, w.chooser(i), &waits[i]) })
 	}
 	first := r.readAfter(failed, t.warmUp)
 	last := r.readAfter(failed, t.length)
 	r.over.Store(true)
+	if r.counter != nil {
+		err = r.counter.close(ctx) // before stop, which makes rueidislock free a lock that is in use
+	}
 	stop()
-	if err := errors.Join(crowd.Wait(), ctx.Err()); err != nil {
+	if err := errors.Join(err, crowd.Wait(), ctx.Err()); err != nil {
 		return sample{}, err
 	}
-	return summarize(waits, first, last), nil
+	s := summarize(waits, first, last)
+	if w.lastAlone {
+		small := summarize(waits[len(waits)-1:], first, last)
+		s.smallRate, s.smallP99 = small.rate, small.p99
+	}
+	return s, nil
 }
 
 // call is one goroutine's loop. Its last wait may be one that the end of the round cut short.
@@ -73,12 +87,16 @@ func (r *round) call(ctx context.Context, guard guard, choose func() int, waits 
 		name     int
 		wait     span
 		overlaps bool
+		workErr  error
 	)
 	section := func() {
 		wait.to = r.now()
 		if r.contended() {
 			overlaps = r.inside[name].Add(1) > 1
 			for r.now() < wait.to+r.hold { //nolint:revive // spinning is the work
+			}
+			if r.counter != nil {
+				workErr = r.counter.increment(ctx)
 			}
 			r.inside[name].Add(-1)
 		}
@@ -96,8 +114,8 @@ func (r *round) call(ctx context.Context, guard guard, choose func() int, waits 
 			return nil
 		case overlaps:
 			return errNotExclusive
-		case err != nil:
-			return err
+		case err != nil || workErr != nil:
+			return errors.Join(err, workErr)
 		}
 	}
 }

@@ -36,6 +36,17 @@ func TestTimeoutsAreCountedAndTheWaitGoesOn(t *testing.T) {
 	}
 }
 
+func TestTheSmallClientHasOneGoroutine(t *testing.T) {
+	w := beside(64, false)
+	var sizes [2]int
+	for goroutine := range w.goroutines {
+		sizes[w.clientOf(goroutine)]++
+	}
+	if sizes != [2]int{64, 1} || w.clientOf(w.goroutines-1) != 1 {
+		t.Fatalf("got clients of %v, want 64 and then the last goroutine alone", sizes)
+	}
+}
+
 func TestOtherErrorsFailTheRound(t *testing.T) {
 	broken := errors.New("broken")
 	failing := fake(func(context.Context, string, func()) error { return broken })

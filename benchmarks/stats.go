@@ -27,6 +27,10 @@ type sample struct {
 	starved           int     // goroutines without a grant
 	timeouts          int64
 	allocs, bytes     float64 // per lock and unlock
+
+	// Of the client with one goroutine, where the workload reports it by itself.
+	smallRate float64
+	smallP99  time.Duration
 }
 
 // summarize reduces each goroutine's waits to a sample of the time between two readings. A wait that

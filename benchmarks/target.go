@@ -24,33 +24,37 @@ type score struct {
 func speedup(our, rival entry) float64 { return our.median(rate) / rival.median(rate) }
 
 var (
-	everyPeer = []class{asShipped, autoPipelined, fastPolling}
+	everyPeer = []class{asShipped, autoPipelined, fastPolling, inJava}
 
 	overShipped   = score{"Speed over the best peer as shipped", []class{asShipped}, speedup, times}
 	overPipelined = score{"Speed over the best peer on AutoPipeline", []class{autoPipelined}, speedup, times}
 	overEveryPeer = score{"Speed over the best of all peers", everyPeer, speedup, times}
-	overPings     = score{"Speed as a share of two PINGs'", []class{noLock}, speedup, threeDecimals}
+	overHandOff   = score{"Speed as a share of the bare hand-off's", []class{noLock}, speedup, threeDecimals}
+	overFlat      = score{"Speed as a share of our flat rate", []class{oursFlat}, speedup, threeDecimals}
 	shorterP99    = score{"p99 wait below every peer's", everyPeer, func(our, rival entry) float64 {
 		return rival.median(p99) / our.median(p99)
 	}, times}
 	ownFairness = score{fairness.title, nil, func(our, _ entry) float64 { return our.median(fairness) }, fairness.format}
 )
 
-const withinFivePercent = 1 / 1.05
-
 var targets = []target{
 	{distinctNames, loopback, overShipped, 2, 3},
 	{distinctNames, loopback, overPipelined, 1.2, 2},
 	{distinctNames, oneMillisecond, overShipped, 1.5, 2},
 	{distinctNames, oneMillisecond, overPipelined, 1.2, 2},
-	{oneName, loopback, overEveryPeer, 1, 1.5},
-	{oneName, loopback, shorterP99, 5, 0},
+	{nestedChains, loopback, overFlat, 0.22, 0.3},
+	{nestedChains, oneMillisecond, overFlat, 0.22, 0.3},
+	{oneName, loopback, overEveryPeer, 2, 0},
+	{oneName, loopback, shorterP99, 15, 0},
 	{oneName, loopback, ownFairness, 0.99, 0},
-	{oneName, oneMillisecond, overShipped, 1.8, 2},
-	{oneName, oneMillisecond, shorterP99, 5, 10},
+	{oneName, oneMillisecond, overEveryPeer, 6, 0},
+	{oneName, oneMillisecond, shorterP99, 20, 0},
 	{oneName, oneMillisecond, ownFairness, 0.99, 0},
-	{loneCaller, loopback, overPings, 0, withinFivePercent},
-	{loneCaller, oneMillisecond, overPings, withinFivePercent, 0},
+	{oneClient, oneMillisecond, overEveryPeer, 20, 0},
+	{oneClient, oneMillisecond, ownFairness, 0.99, 0},
+	{manyClients, oneMillisecond, overShipped, 1.6, 0},
+	{manyClients, oneMillisecond, overHandOff, 0, 0.9},
+	{manyClients, oneMillisecond, ownFairness, 0.99, 0},
 }
 
 // judge returns the figure that a cell reached, and against whom. It reports false if the target is

@@ -14,7 +14,7 @@ func TestTargetsAreJudgedAgainstTheStrongestRivalThatRan(t *testing.T) {
 		ran("us", ours, 100), ran("slow", asShipped, 10), ran("quick", asShipped, 40), ran("polling", fastPolling, 90),
 	}}})
 
-	got := regexp.MustCompile(" +").ReplaceAllString(strings.Join(section, ""), " ")
+	got := regexp.MustCompile(" +").ReplaceAllString(section, " ")
 	if want := "| quick | 2.50x | 2.00x: met | 3.00x: **missed** |\n"; !strings.HasSuffix(got, want) || strings.Count(got, "met") != 1 {
 		t.Fatalf("got\n%swant one row, ending in\n%s", got, want)
 	}
