@@ -3,6 +3,7 @@ package reentrant_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"runtime"
 	"strconv"
@@ -17,6 +18,14 @@ import (
 	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/internal/redistest"
 )
+
+var large = flag.Bool("large", false, "also run the benchmarks that take minutes or gigabytes")
+
+func requireLarge(b *testing.B) {
+	if !*large {
+		b.Skip("needs -large")
+	}
+}
 
 var announceServer sync.Once
 
@@ -107,109 +116,174 @@ func BenchmarkLoneCaller(b *testing.B) {
 	})
 }
 
-func distinctNames(b *testing.B, rdb redis.UniversalClient) {
+func distinctNames(b *testing.B, rdb redis.UniversalClient, goroutines int) {
 	c := clientOn(b, rdb)
-	crowd(b, 512, func(name string) error { return lockAndUnlock(context.Background(), c, name) })
+	// A new server grants nothing at first. These are enough names to wait for every primary of a Cluster.
+	names := make([]string, 100)
+	for i := range names {
+		names[i] = strconv.Itoa(i)
+	}
+	check(b, c.DoAll(b.Context(), names, nothing))
+	crowd(b, goroutines, func(name string) error { return lockAndUnlock(context.Background(), c, name) })
 }
 
 func BenchmarkDistinctNames(b *testing.B) {
 	b.Run("standalone", func(b *testing.B) {
 		rdb := benchServer(b)
-		distinctNames(b, rdb)
+		distinctNames(b, rdb, 512)
+		scriptTime(b, rdb)
+	})
+	b.Run("can-evict", func(b *testing.B) {
+		rdb := redistest.Start(b, "maxmemory 1gb", "maxmemory-policy volatile-lru").Client(b)
+		distinctNames(b, rdb, 512)
+		scriptTime(b, rdb)
+	})
+	b.Run("goroutines=10000", func(b *testing.B) {
+		redistest.Require(b)
+		rdb := benchServer(b)
+		distinctNames(b, rdb, 10_000)
 		scriptTime(b, rdb)
 	})
 	b.Run("replica", func(b *testing.B) {
 		primary := redistest.Start(b)
 		primary.StartReplica(b)
-		distinctNames(b, primary.Client(b))
+		distinctNames(b, primary.Client(b), 512)
 	})
-	b.Run("cluster", func(b *testing.B) { distinctNames(b, redistest.StartCluster(b, false).Client(b)) })
+	b.Run("cluster", func(b *testing.B) { distinctNames(b, redistest.StartCluster(b, false).Client(b), 512) })
+}
+
+// ownPlace keeps a waiter from sharing a place in line with others of its client. So it costs Redis
+// what a waiter in a process of its own would, and its label.
+var ownPlace = reentrant.Label("x")
+
+// A benchLine is goroutines of one client that wait for "hot", and line up again after each turn.
+type benchLine struct {
+	rdb    *redis.Client
+	client *reentrant.Client
+	gate   *reentrant.Hold // keeps them all waiting until it is unlocked
+
+	turnsLeft atomic.Int64
+	finished  chan struct{} // closed after b.N turns
+}
+
+// withLines runs bench on a line of each length, whose waiters have the given options.
+func withLines(b *testing.B, bench func(*testing.B, *benchLine), opts ...reentrant.LockOption) {
+	for _, waiters := range []int{10, 1000, 10_000} {
+		b.Run(fmt.Sprintf("waiters=%d", waiters), func(b *testing.B) {
+			if waiters > 10 {
+				redistest.Require(b)
+			}
+			l := &benchLine{rdb: benchServer(b), finished: make(chan struct{})}
+			l.client = clientOn(b, l.rdb)
+			l.turnsLeft.Store(int64(b.N))
+			var err error
+			_, l.gate, err = l.client.Lock(b.Context(), "hot")
+			check(b, err)
+
+			var group sync.WaitGroup
+			defer group.Wait()
+			ctx, stop := context.WithCancel(b.Context())
+			defer stop()
+			for range waiters {
+				group.Go(func() {
+					for ctx.Err() == nil {
+						_ = l.client.Do(ctx, "hot", l.turn, opts...)
+					}
+				})
+			}
+			redistest.Eventually(b, "the line has formed", func() bool {
+				state, _ := l.client.Inspect(ctx, "hot")
+				return len(state.Waiters) == waiters
+			})
+
+			l.rdb.ConfigResetStat(ctx)
+			b.ResetTimer()
+			bench(b, l)
+			b.StopTimer()
+			scriptTime(b, l.rdb)
+		})
+	}
+}
+
+func (l *benchLine) turn(context.Context) error {
+	if l.turnsLeft.Add(-1) == 0 {
+		close(l.finished)
+	}
+	return nil
 }
 
 // Each op is one hand-off and one joining of the line, at the given length.
 func BenchmarkHotName(b *testing.B) {
-	for _, waiters := range []int{10, 1000, 10_000} {
-		b.Run(fmt.Sprintf("waiters=%d", waiters), func(b *testing.B) {
-			rdb := benchServer(b)
-			c := clientOn(b, rdb)
-			ctx, stop := context.WithCancel(b.Context())
-			var turns int // guarded by the lock
-			finished := make(chan struct{})
-			gate, line := lineUp(ctx, b, c, waiters, func() {
-				if turns++; turns == b.N {
-					close(finished)
-				}
-			})
-			rdb.ConfigResetStat(ctx)
-			b.ResetTimer()
-			check(b, gate.Unlock())
-			<-finished
-			b.StopTimer()
-			scriptTime(b, rdb)
-			stop()
-			line.Wait()
-		})
+	takeTurns := func(b *testing.B, l *benchLine) {
+		check(b, l.gate.Unlock())
+		<-l.finished
 	}
+	b.Run("own-places", func(b *testing.B) { withLines(b, takeTurns, ownPlace) })
+	b.Run("shared-places", func(b *testing.B) { withLines(b, takeTurns) })
 }
 
 // Each op is joining a line of the given length and leaving it again.
 func BenchmarkJoinAndLeave(b *testing.B) {
-	for _, waiters := range []int{10, 1000, 10_000} {
-		b.Run(fmt.Sprintf("waiters=%d", waiters), func(b *testing.B) {
-			c := clientOn(b, benchServer(b))
-			ctx, stop := context.WithCancel(b.Context())
-			_, line := lineUp(ctx, b, c, waiters, func() {})
-			for b.Loop() {
-				if err := lockAndUnlock(ctx, c, "hot", reentrant.MaxWait(time.Nanosecond)); !errors.Is(err, reentrant.ErrBusy) {
-					b.Fatal(err)
-				}
+	withLines(b, func(b *testing.B, l *benchLine) {
+		for b.Loop() {
+			err := lockAndUnlock(b.Context(), l.client, "hot", ownPlace, reentrant.MaxWait(time.Nanosecond))
+			if !errors.Is(err, reentrant.ErrBusy) {
+				b.Fatal(err)
 			}
-			stop()
-			line.Wait()
-		})
-	}
+		}
+	}, ownPlace)
 }
 
 // Each op lists a line of the given length.
 func BenchmarkInspect(b *testing.B) {
-	for _, waiters := range []int{10, 1000, 10_000} {
-		b.Run(fmt.Sprintf("waiters=%d", waiters), func(b *testing.B) {
-			rdb := benchServer(b)
-			c := clientOn(b, rdb)
-			ctx, stop := context.WithCancel(b.Context())
-			_, line := lineUp(ctx, b, c, waiters, func() {})
-			rdb.ConfigResetStat(ctx)
-			for b.Loop() {
-				_, err := c.Inspect(ctx, "hot")
-				check(b, err)
-			}
-			scriptTime(b, rdb)
-			stop()
-			line.Wait()
-		})
-	}
+	withLines(b, func(b *testing.B, l *benchLine) {
+		for b.Loop() {
+			_, err := l.client.Inspect(b.Context(), "hot")
+			check(b, err)
+		}
+	}, ownPlace)
 }
 
-// lineUp holds "hot" until waiters stand in line for it. Each then runs turn again and again.
-func lineUp(ctx context.Context, b *testing.B, c *reentrant.Client, waiters int, turn func()) (*reentrant.Hold, *sync.WaitGroup) {
-	if waiters > 10 {
-		redistest.Require(b)
-	}
-	_, gate, err := c.Lock(ctx, "hot")
-	check(b, err)
-	var line sync.WaitGroup
-	for range waiters {
-		line.Go(func() {
-			for ctx.Err() == nil {
-				_ = c.Do(ctx, "hot", func(context.Context) error { turn(); return nil })
+// Each op starts the waiters on a held name, frees it once they all wait, and ends when each has had a turn.
+func BenchmarkServeAll(b *testing.B) {
+	for _, waiters := range []int{1000, 100_000} {
+		b.Run(fmt.Sprintf("waiters=%d", waiters), func(b *testing.B) {
+			if waiters > 1000 {
+				requireLarge(b)
 			}
+			redistest.Require(b)
+			var waiting atomic.Int64
+			c := clientOn(b, benchServer(b), reentrant.WithHooks(reentrant.Hooks{
+				Waiting: func(context.Context, reentrant.WaitEvent) { waiting.Add(1) },
+			}))
+			check(b, lockAndUnlock(b.Context(), c, "warm-up"))
+
+			var liningUp time.Duration
+			for b.Loop() {
+				ctx, stop := context.WithTimeout(b.Context(), 2*redistest.Patience)
+				began := time.Now()
+				_, gate, err := c.Lock(ctx, "hot")
+				check(b, err)
+				waiting.Store(0)
+				var served atomic.Int64
+				var group errgroup.Group
+				for range waiters {
+					group.Go(func() error {
+						return c.Do(ctx, "hot", func(context.Context) error { served.Add(1); return nil })
+					})
+				}
+				redistest.Eventually(b, "all wait", func() bool { return waiting.Load() == int64(waiters) })
+				liningUp += time.Since(began)
+				err = errors.Join(gate.Unlock(), group.Wait())
+				stop()
+				if err != nil {
+					b.Fatalf("%d were served: %v", served.Load(), err)
+				}
+			}
+			b.ReportMetric(liningUp.Seconds()/float64(b.N), "s-until-all-wait")
+			b.ReportMetric(b.Elapsed().Seconds()/float64(b.N), "s-until-all-served")
 		})
 	}
-	redistest.Eventually(b, "the line has formed", func() bool {
-		state, _ := c.Inspect(ctx, "hot")
-		return len(state.Waiters) == waiters
-	})
-	return gate, &line
 }
 
 // Each op is one re-entry and its release, in chains of the given depth under one hold.
@@ -243,8 +317,9 @@ func BenchmarkNesting(b *testing.B) {
 	}
 }
 
-// Each op is a chain of three nested calls, or a turn on a name that two goroutines share.
-func BenchmarkManyFullLocks(b *testing.B) {
+// Each op is a chain of three nested calls, or a turn on a name that two goroutines share. The lock
+// passes between those two through Redis, or within the client where they share a place.
+func BenchmarkManyNames(b *testing.B) {
 	run := func(b *testing.B, work func(c *reentrant.Client, name string) error) {
 		rdb := benchServer(b)
 		c := clientOn(b, rdb)
@@ -258,12 +333,16 @@ func BenchmarkManyFullLocks(b *testing.B) {
 			})
 		})
 	})
-	b.Run("pairs", func(b *testing.B) {
-		run(b, func(c *reentrant.Client, name string) error {
-			number, _ := strconv.Atoi(name)
-			return c.Do(context.Background(), strconv.Itoa(number/2), nothing)
-		})
-	})
+	pairs := func(opts ...reentrant.LockOption) func(*testing.B) {
+		return func(b *testing.B) {
+			run(b, func(c *reentrant.Client, name string) error {
+				number, _ := strconv.Atoi(name)
+				return c.Do(context.Background(), strconv.Itoa(number/2), nothing, opts...)
+			})
+		}
+	}
+	b.Run("pairs/own-places", pairs(ownPlace))
+	b.Run("pairs/shared-places", pairs())
 }
 
 // Each op is one more reader coming and going.
@@ -282,11 +361,16 @@ func BenchmarkReaders(b *testing.B) {
 	}
 }
 
-// Each op keeps all the holds, whose lease is 6 s, for 6 s. Use -benchtime 5x for 30 s.
+// Each op keeps all the holds for one lease. That is 6 s, so use -benchtime 5x for 30 s.
+// A million holds have a lease of a minute, and so need as many renewals a second as 100,000.
 func BenchmarkRenewal(b *testing.B) {
-	const lease = 6 * time.Second
-	for _, holds := range []int{1000, 10_000, 100_000} {
+	for _, holds := range []int{1000, 10_000, 100_000, 1_000_000} {
 		b.Run(fmt.Sprintf("holds=%d", holds), func(b *testing.B) {
+			lease := 6 * time.Second
+			if holds > 100_000 {
+				requireLarge(b)
+				lease = time.Minute
+			}
 			if holds > 1000 {
 				redistest.Require(b)
 			}
@@ -296,12 +380,14 @@ func BenchmarkRenewal(b *testing.B) {
 				Renewed: func(reentrant.RenewEvent) { renewed.Add(1) },
 				Ended:   func(context.Context, reentrant.EndEvent) { lost.Add(1) },
 			}))
+			// A program keeps its Holds. The slice is made first, so that it does not count.
+			kept := make([]*reentrant.Hold, holds)
 			heapBefore := liveHeap()
 			var takers errgroup.Group
 			takers.SetLimit(512)
 			for i := range holds {
-				takers.Go(func() error {
-					_, _, err := c.Lock(context.Background(), strconv.Itoa(i))
+				takers.Go(func() (err error) {
+					_, kept[i], err = c.Lock(context.Background(), strconv.Itoa(i))
 					return err
 				})
 			}
@@ -321,6 +407,7 @@ func BenchmarkRenewal(b *testing.B) {
 			b.ReportMetric(float64(goroutines), "goroutines")
 			b.ReportMetric(float64(renewed.Load())/float64(trips.Load()), "renewals/call")
 			b.ReportMetric(float64(liveHeap()-heapBefore)/float64(holds), "heap-B/hold")
+			runtime.KeepAlive(kept)
 			scriptTime(b, rdb)
 		})
 	}
