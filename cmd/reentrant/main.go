@@ -22,6 +22,7 @@ type commandLine struct {
 	Run    runCommand    `cmd:"" help:"Hold a lock while a command runs: run NAME -- COMMAND..."`
 	Status statusCommand `cmd:"" help:"Show a lock's holders and waiters."`
 	List   listCommand   `cmd:"" help:"Show the locks that are in use."`
+	Watch  watchCommand  `cmd:"" help:"Show each change of a lock's holders."`
 	Unlock unlockCommand `cmd:"" help:"Take a lock away from its holders."`
 }
 
@@ -35,12 +36,15 @@ func main() {
 
 func execute(args []string) error {
 	var line commandLine
-	command, err := kong.Must(&line,
+	parser := kong.Must(&line,
 		kong.Name("reentrant"),
 		kong.Description("A reentrant lock on Redis, for cron jobs, scripts and operators."),
 		kong.Vars{"version": version()},
 		kong.KindMapper(reflect.String, kong.MapperFunc(decodeVerbatim)),
-	).Parse(args)
+		kong.Help(printHelp),
+	)
+	completeIfAsked(parser)
+	command, err := parser.Parse(args)
 	if err != nil {
 		return usageError(fmt.Errorf("%s (see reentrant --help)", hidePasswords(err.Error())))
 	}

@@ -5,6 +5,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -48,13 +49,15 @@ func TestRunWaitsItsTurn(t *testing.T) {
 }
 
 func TestRunGivesUpWhenBusy(t *testing.T) {
+	t.Parallel()
 	s := miniSite(t)
 	s.hold("job", "other")
 	equal(t, "output", s.start("run", "job", "--wait", "0", "--", "echo").finish(exitBusy, `lock "job": lock is busy`), "")
 
 	p := s.startScript("echo ran", "--wait=1900ms", "--replicas=0")
 	equal(t, "output", p.finish(exitBusy), "")
-	equal(t, "standard error, away from a terminal", p.stderr(), "reentrant: lock \"job\": lock is busy\n")
+	equal(t, "standard error, away from a terminal", regexp.MustCompile(`[\d.]+m?s\n$`).ReplaceAllString(p.stderr(), "AGE"),
+		"reentrant: waiting for job, which is held by other\n"+`reentrant: lock "job": lock is busy; held by "other" for AGE`)
 }
 
 func TestRunTakesTheLockAsAsked(t *testing.T) {
@@ -106,6 +109,7 @@ func TestRunReportsACommandThatCannotStart(t *testing.T) {
 }
 
 func TestRunKeepsTheExitCodeWhenTheReleaseFails(t *testing.T) {
+	t.Parallel()
 	s := miniSite(t)
 	proxy := faultproxy.Start(t, s.addr)
 	p := s.startScript("echo ready; read _; exit 3", "--lease=1h", "--redis=redis://"+proxy.Addr).expect("ready")
@@ -138,9 +142,12 @@ func TestUsageErrors(t *testing.T) {
 		"run --grace=-1s job -- true":         "--grace must not be negative",
 		"run --limit 0 job -- true":           "at least 1",
 		"run --shared --limit 2 job -- true":  "can't be used together",
+		"run --busy-exit 256 job -- true":     "--busy-exit",
+		"run --wait 1h --lease 0 job -- true": "100ms to 24h",
+		"list --recovery=-1s":                 "the recovery must be at least 0s",
 		"unlock job":                          "--force is required",
 		"unlock --force=false job":            "--force is required",
-		"list --replicas=-1":                  "must not be negative",
+		"list --replicas=-1":                  "must be at least 0",
 		"list --redis=":                       "no server",
 		"list --redis=localhost:6379":         "redis://",
 		"redis://me:secret@host list":         "redis://***@host",
@@ -161,6 +168,7 @@ func TestHelpNeedsNoServerAndShowsNoPassword(t *testing.T) {
 }
 
 func TestEveryCommandReportsAnOutage(t *testing.T) {
+	t.Parallel()
 	proxy := faultproxy.Start(t, redistest.Mini(t))
 	s := siteAt(t, proxy.Addr)
 	proxy.Refuse()
