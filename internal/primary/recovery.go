@@ -43,7 +43,8 @@ func (t *Tracker) reviewIdentity(s *Survey, r *protocol.Record, found bool) {
 	}
 	switch {
 	case !found:
-		*r = protocol.Record{Created: s.Time, Since: started}
+		// The quiet time counts from the alarm, which comes after the probe.
+		*r = protocol.Record{Created: s.Time.Add(s.ProbeTook), Since: started}
 	case info.RunID == "" || r.RunID == "" || info.RunID == r.RunID:
 	default:
 		t.succeed(s, r, started)
@@ -55,7 +56,7 @@ func (t *Tracker) reviewIdentity(s *Survey, r *protocol.Record, found bool) {
 
 	// A clock that has gone back must not stop the service.
 	for _, at := range []*protocol.ServerTime{&r.Created, &r.Since, &r.Forgot, &r.ShortSince, &r.Dropped, &r.Vouched} {
-		if at.Sub(s.Time) > time.Second {
+		if at.Sub(s.Time) > time.Second+s.ProbeTook {
 			*at = s.Time
 		}
 	}
@@ -85,6 +86,11 @@ func (t *Tracker) succeed(s *Survey, r *protocol.Record, started protocol.Server
 // confirmed reports whether every replica has had every grant.
 func confirmed(r *protocol.Record) bool { return r.Confirmers == protocol.AllClients && r.Missing == 0 }
 
+// tookOver reports whether r is of a replica that had every grant of the primary that old describes.
+func tookOver(r, old *protocol.Record) bool {
+	return r.Created == old.Created && r.Generation > old.Generation && r.Promoted && confirmed(old)
+}
+
 // reportMemory adds to r what this client knows and the record may not.
 func (t *Tracker) reportMemory(s *Survey, r *protocol.Record) {
 	known := &t.record
@@ -101,13 +107,16 @@ func (t *Tracker) reportMemory(s *Survey, r *protocol.Record) {
 		return
 	case sameRecord && r.Generation == known.Generation && (r.Version >= known.Version || s.Sent <= t.learned):
 		return // as far as a client that may not read INFO can tell, nothing has happened
-	case sameRecord && r.Generation > known.Generation && r.Promoted && confirmed(known):
+	case tookOver(r, known):
 		return
+	case r.Promoted && confirmed(known) && (t.used.Created == 0 || tookOver(r, &t.used)):
+		return // a replaced primary came back for a moment, and could confirm nothing
 	}
 
 	// This is another server, and it may lack what was granted up to the last round trip that counted.
 	r.Forgot = max(r.Forgot, r.Since)
-	if !t.Cluster && t.counted != 0 {
+	// In a Cluster, a server that was not the known one's replica has only been given the record's slot.
+	if t.counted != 0 && (!t.Cluster || s.Info.FormerID == known.ReplID) {
 		r.Forgot = max(r.Forgot, s.Time.Add(t.counted.Sub(s.Answered)))
 	}
 	if !r.Promoted {

@@ -36,18 +36,19 @@ type replicas struct {
 
 func (p *replicas) adopt(s *Survey, r *protocol.Record) {
 	p.online, p.needsReplica = s.Info.Online, s.Info.NeedsReplica
-	if p.waitRefused = p.waitRefused || s.Probe.Refused; r.ShortSince == 0 && s.Sent > p.shortSince && s.Probe.Asked {
+	p.waitRefused = p.waitRefused || s.Probe.Refused
+	switch {
+	case p.waitRefused, r.ShortSince == 0 && s.Sent > p.shortSince && s.Probe.Asked:
 		p.shortSince = 0
-	}
-	if r.ShortSince != 0 && p.shortSince == 0 {
+	case r.ShortSince != 0 && p.shortSince == 0:
 		p.shortSince = s.Sent
 	}
 }
 
 func (t *Tracker) needed() int {
 	switch {
-	case t.Settings.Replicas != Auto:
-		return t.Settings.Replicas
+	case t.Replicas != Auto:
+		return t.Replicas
 	case t.replicas.waitRefused:
 		return 0
 	case t.replicas.needsReplica:
@@ -57,7 +58,7 @@ func (t *Tracker) needed() int {
 }
 
 // counts reports whether this client is one that keeps the record's count of replicas.
-func (t *Tracker) counts() bool { return t.Settings.Replicas == Auto && !t.replicas.waitRefused }
+func (t *Tracker) counts() bool { return t.Replicas == Auto && !t.replicas.waitRefused }
 
 // Watchful reports whether the server must be surveyed even while the client is idle. Otherwise the
 // grace for a replica that died long ago would begin with the next caller.
@@ -67,7 +68,7 @@ func (t *Tracker) Watchful() bool {
 
 // judgeReplicas decides whether enough replicas have a round trip's writes.
 func (t *Tracker) judgeReplicas(s Seen) Verdict {
-	if s.Refused && t.Settings.Replicas == Auto {
+	if s.Refused && t.Replicas == Auto {
 		t.replicas.waitRefused, t.stale = true, true // the record must say so before a grant counts
 		return Verdict{Outcome: Retry, Err: errServerChanged}
 	}
@@ -113,7 +114,7 @@ func (t *Tracker) Probe(s *Survey) (replicas int, known bool) {
 	case s.Info.RunID == "":
 		replicas = anyNumber
 	case s.Info.Online != r.Replicas || r.ShortSince != 0 || t.replicas.shortSince != 0:
-		replicas = max(s.Info.Online, r.Replicas)
+		replicas = max(s.Info.Online, r.Replicas, t.needed())
 	}
 	return replicas, found
 }
@@ -125,7 +126,7 @@ func (t *Tracker) WantsEvidence(now clock.Instant) bool {
 }
 
 func (t *Tracker) reviewReplicas(s *Survey, r *protocol.Record) {
-	if fixed := t.Settings.Replicas; !t.counts() || s.Probe.Refused {
+	if fixed := t.Replicas; !t.counts() || s.Probe.Refused {
 		if r.Confirmers = max(r.Confirmers, protocol.AllClients); fixed <= 0 || fixed < s.Info.Online {
 			r.Confirmers = protocol.NotAllClients
 		}
@@ -173,7 +174,7 @@ func (t *Tracker) recount(s *Survey, r *protocol.Record, vouched bool) {
 type Evidence struct {
 	Err        error // it could not look
 	SameServer bool  // a new connection reached the server that was surveyed
-	// In a Cluster: how many primaries there are, and how many of them name this one.
+	// In a Cluster: how many primaries there are, and how many of them hear and name this one.
 	Primaries, Agreeing int
 }
 
@@ -190,7 +191,7 @@ func (t *Tracker) vouch(s *Survey, r *protocol.Record) bool {
 	case !e.SameServer:
 		*doubt = errMoved
 	case t.Cluster && 2*e.Agreeing <= e.Primaries:
-		*doubt = fmt.Errorf("%d of the cluster's %d primaries name it", e.Agreeing, e.Primaries)
+		*doubt = fmt.Errorf("%d of the cluster's %d primaries hear it and name it", e.Agreeing, e.Primaries)
 	case t.Cluster:
 		*doubt = nil
 	default:

@@ -11,7 +11,7 @@ import (
 
 const (
 	helloWindow    = 2500 * time.Millisecond // every Sentinel that can reach the server is heard in this time
-	fewerSentinels = time.Minute             // a Sentinel that is silent for this long counts as removed
+	sentinelMemory = time.Minute             // a silence or a new address that lasts this long is for good
 	usualSentinels = 3                       // assumed if some are heard, but nobody has counted them
 )
 
@@ -21,6 +21,7 @@ type sentinels struct {
 	refusal   error         // why it may not listen
 	hellos    map[string]hello
 	allHeard  clock.Instant // when it last heard as many as the record has
+	named     clock.Instant // when they last used the address that the record has
 }
 
 type hello struct {
@@ -36,7 +37,8 @@ func (t *Tracker) ListensToSentinels(now clock.Instant) bool {
 
 // Listening notes that the subscription to hellos works.
 func (t *Tracker) Listening(now clock.Instant) {
-	t.sentinels.listening, t.sentinels.allHeard, t.sentinels.refusal = now, now, nil
+	w := &t.sentinels
+	w.listening, w.allHeard, w.named, w.refusal = now, now, now, nil
 }
 
 // NotListening notes that the subscription has ended. refusal is nil unless it is not allowed.
@@ -77,12 +79,13 @@ func (w *sentinels) note(s *Survey, r *protocol.Record) {
 	if !complete || r.Replicas == 0 {
 		return
 	}
-	if count >= r.Sentinels || s.Answered.Sub(w.allHeard) > fewerSentinels {
+	if count >= r.Sentinels || s.Answered.Sub(w.allHeard) > sentinelMemory {
 		r.Listened, r.Sentinels, w.allHeard = true, count, s.Answered
 	}
-	// A later name is not taken, since it may be that of a replica that has just been promoted.
-	if r.Address == "" {
-		r.Address = primary
+	// Another address may be that of a replica that has just been promoted. But then the Sentinels
+	// would soon demote this server, so an address that lasts is its own.
+	if r.Address == "" || r.Address == primary || primary != "" && s.Answered.Sub(w.named) > sentinelMemory {
+		r.Address, w.named = primary, s.Answered
 	}
 }
 

@@ -22,7 +22,7 @@ import (
 // SurveyInterval is how often a server that is in use, or has replicas, is surveyed.
 const SurveyInterval = time.Second
 
-// Auto, for a number in Settings, lets the tracker work it out.
+// Auto stands for a number in Settings, and lets the tracker work it out.
 const Auto = -1
 
 // Settings are what the client knows beforehand.
@@ -36,6 +36,7 @@ type Settings struct {
 // memory is what a client knows of the server that it last used.
 type memory struct {
 	record  protocol.Record // zero before the first survey
+	used    protocol.Record // as it was when a write last counted; zero if none has
 	learned clock.Instant   // when record was taken in
 	counted clock.Instant   // when a round trip last counted
 
@@ -66,9 +67,6 @@ func (t *Tracker) local(at protocol.ServerTime) clock.Instant {
 // Succeed takes over the memory of the tracker of a primary that this one may have replaced.
 func (t *Tracker) Succeed(former *Tracker) { t.memory, t.stale = former.memory, true }
 
-// Record returns the record as it was last seen.
-func (t *Tracker) Record() string { return t.text }
-
 // Distrust notes that a round trip failed, so that the next one may reach another server.
 func (t *Tracker) Distrust() { t.stale = true }
 
@@ -84,10 +82,11 @@ type Plan struct {
 	Eviction    protocol.Eviction
 }
 
-// Plan returns what a round trip that is sent now must include.
-func (t *Tracker) Plan(now clock.Instant) Plan {
+// Plan returns what a round trip that is sent now must include. lease is the longest that the client
+// uses. The record must have that before it is granted, or a recovery would end too soon.
+func (t *Tracker) Plan(now clock.Instant, lease time.Duration) Plan {
 	return Plan{
-		SurveyFirst: t.stale || t.text == "",
+		SurveyFirst: t.stale || t.text == "" || min(lease, longestRecovery).Milliseconds() > t.record.LeaseMillis,
 		SurveyDue:   now.Sub(t.surveyed) >= SurveyInterval || t.replicas.shortSince != 0,
 		Identify:    t.runID != "",
 		Replicas:    t.needed(),
@@ -160,7 +159,9 @@ func (t *Tracker) Observe(now clock.Instant, s Seen) (v Verdict, news News) {
 		return changed, news
 	}
 	if v = t.judgeReplicas(s); v.Outcome == Confirmed {
-		t.counted = max(t.counted, s.Sent)
+		if t.counted = max(t.counted, s.Sent); s.Asked || s.Plan.Replicas == 0 {
+			t.used = t.record
+		}
 	}
 	v.Recovering, v.Epoch = max(0, t.recoveredAt().Sub(s.Sent)), int64(t.record.Forgot)
 	return v, news
@@ -174,8 +175,9 @@ type Survey struct {
 	Record         string        // empty if there is none
 	Lease          time.Duration // the longest that this client has used
 	Probe          Wait          // for a write, as Tracker.Probe asked
-	Brief          bool          // the probe was too short for a slow replica
-	Evidence       *Evidence     // if Tracker.WantsEvidence asked for it
+	ProbeTook      time.Duration
+	Brief          bool      // the probe was too short for a slow replica
+	Evidence       *Evidence // if Tracker.WantsEvidence asked for it
 }
 
 // A Ruling is what the record should say after a survey.
@@ -193,7 +195,10 @@ func (t *Tracker) Review(s *Survey) (Ruling, bool) {
 	}
 	stored, found := protocol.ParseRecord(s.Record)
 	// In a Cluster, another primary's record can arrive with its slot.
-	found = found && (!t.Cluster || s.Info.RunID != t.runID || stored.RunID == t.runID || t.runID == "")
+	sameServer := s.Info.RunID != "" && s.Info.RunID == t.runID
+	if t.Cluster && sameServer && stored.RunID != t.runID && stored.ReplID != s.Info.FormerID {
+		found = false
+	}
 	r := stored
 	t.reviewIdentity(s, &r, found)
 	t.reviewReplicas(s, &r)

@@ -15,6 +15,8 @@ const restoreAttempts = 8
 
 // conclude finishes a call that the script has answered, unless it must be sent again. It returns a
 // call to send, and why. checked says whether the verdict covers the server's identity.
+//
+//nolint:nilnil // why is a reason, not a failure
 func (n *node) conclude(c *Call, v *primary.Verdict, checked bool) (again *Call, why error) {
 	r := &c.result
 	switch {
@@ -40,6 +42,9 @@ func (n *node) conclude(c *Call, v *primary.Verdict, checked bool) (again *Call,
 	case c.NamesHold() && r.Status == protocol.StatusEvicted:
 		c.Restore(false)
 		return c, errAgain
+	case c.Verb == protocol.VerbCheck && v.Recovering > 0 && v.Epoch > c.Epoch && !c.Restoring():
+		c.Restore(true) // what it found is from a snapshot, with that moment's count and TTL
+		return c, errAgain
 	case c.Verb.Frees():
 		return n.concludeFreed(c, v)
 	case c.Verb == protocol.VerbRenew || r.Status == protocol.StatusGranted:
@@ -51,6 +56,7 @@ func (n *node) conclude(c *Call, v *primary.Verdict, checked bool) (again *Call,
 	return nil, nil
 }
 
+//nolint:nilnil // as for conclude
 func concludeIfConfirmed(c *Call, v *primary.Verdict) (again *Call, why error) {
 	if v.Outcome == primary.Confirmed {
 		c.finish(nil)

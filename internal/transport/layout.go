@@ -22,6 +22,7 @@ type layout struct {
 	fence     string // the fence key, unless bySlot
 	bySlot    bool   // a script's keys must be in one Cluster slot
 	together  bool   // all keys, or with bySlot those of a slot, are on one server
+	guessed   bool   // the experiment was refused, so it is repeated before the next survey
 	miniredis bool   // it cannot restart, fail over or evict
 }
 
@@ -44,12 +45,12 @@ func (l *layout) fenceKey(s uint16) string {
 
 // learnLayout finds the layout by experiment, because a proxy's answer to INFO says nothing of it.
 func (n *node) learnLayout(ctx context.Context) error {
-	if n.layout.Load() != nil {
+	if l := n.layout.Load(); l != nil && !l.guessed {
 		return nil
 	}
 	pipe := n.rdb.Pipeline()
 	cmd := queueOnce(pipe, "info")
-	if _, err := pipe.Exec(ctx); err != nil && n.troubleOf(err) != protocol.Lasting {
+	if _, err := pipe.Exec(ctx); err != nil && !n.isForbidden(err) {
 		return err
 	}
 	info := protocol.ParseInfo(cmd.Val())
@@ -67,9 +68,10 @@ func (n *node) learnLayout(ctx context.Context) error {
 func (n *node) probeRoutes(ctx context.Context, l *layout) error {
 	key, pipe := n.Prefix.ProbeKey(rand.Text()), n.rdb.Pipeline()
 	write := queueOnce(pipe, n.Scripts.Mark(key)...)
-	reads := make([]*redis.StringCmd, routeProbes)
-	for i := range reads {
-		reads[i] = queueOnce(pipe, protocol.FindMark(key+strconv.Itoa(i), key)...)
+	var reads, visits [routeProbes]*redis.StringCmd
+	for i := range routeProbes {
+		route := key + strconv.Itoa(i)
+		reads[i], visits[i] = queueOnce(pipe, protocol.FindMark(route, key)...), queueOnce(pipe, "exists", route)
 	}
 	queueOnce(pipe, "del", key)
 	_, _ = pipe.Exec(ctx) // each command keeps its own error
@@ -78,7 +80,12 @@ func (n *node) probeRoutes(ctx context.Context, l *layout) error {
 	if err := write.Err(); err != nil && (!isRefusal(err) || n.troubleOf(err) == protocol.Passing && !redis.IsReadOnlyError(err)) {
 		return err
 	}
-	for _, read := range reads {
+	for i, read := range reads {
+		// One node of several could serve some names, but has no evidence to go on in a partition.
+		if _, moved := redis.IsMovedError(visits[i].Err()); moved {
+			return visits[i].Err()
+		}
+		l.guessed = l.guessed || write.Err() != nil || read.Err() != nil && !redis.HasErrorPrefix(read.Err(), "CROSSSLOT")
 		l.bySlot = l.bySlot || redis.HasErrorPrefix(read.Err(), "CROSSSLOT")
 		l.together = l.together && read.Val() == "1"
 	}

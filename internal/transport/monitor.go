@@ -37,7 +37,7 @@ func (n *node) runMonitor() {
 	for {
 		now := clock.Now()
 		n.mu.Lock()
-		plan, watchful := n.tracker.Plan(now), n.tracker.Watchful()
+		plan, watchful := n.tracker.Plan(now, n.lease()), n.tracker.Watchful()
 		wantsEvidence, listens := n.tracker.WantsEvidence(now), n.tracker.ListensToSentinels(now)
 		n.mu.Unlock()
 		if listens {
@@ -50,7 +50,7 @@ func (n *node) runMonitor() {
 			if plan.Short {
 				n.refreshPrimary()
 			}
-			err := n.survey(context.Background(), n.rdb, false)
+			err := n.surveyInBackground()
 			if errors.Is(err, errReplica) || errors.Is(err, redis.ErrClosed) || n.cluster != nil && !n.cluster.isPrimary(n) {
 				return // a call for this server starts it again
 			}
@@ -58,8 +58,6 @@ func (n *node) runMonitor() {
 				return
 			} else if err != nil {
 				pause = primary.SurveyInterval
-			} else if !watchful {
-				continue
 			}
 		case !watchful:
 			return
@@ -70,6 +68,19 @@ func (n *node) runMonitor() {
 		case <-time.After(pause):
 		}
 	}
+}
+
+// surveyInBackground has no worker to give up on a silent connection, and the client may have no timeout.
+func (n *node) surveyInBackground() error {
+	rdb := n.rdb
+	if n.client != nil {
+		rdb = n.client.WithTimeout(attemptTimeout)
+	}
+	err := n.survey(context.Background(), rdb, false)
+	if isTimeout(err) {
+		n.reconnect()
+	}
+	return err
 }
 
 func (n *node) listenToSentinels() {

@@ -138,7 +138,7 @@ func (n *node) currentPlan() primary.Plan {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.tracker.Plan(clock.Now())
+	return n.tracker.Plan(clock.Now(), n.lease())
 }
 
 // deferDuringQuiet puts acquisitions off while nothing may be granted, and returns the other calls.

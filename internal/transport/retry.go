@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -40,6 +41,8 @@ func (t *Transport) troubleOf(err error) protocol.Trouble {
 		return decided.trouble
 	case errors.Is(err, redis.ErrClosed) && t.cluster == nil: // a Cluster client closes its clients of former nodes
 		return protocol.Lasting
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		return protocol.Lasting
 	case !isRefusal(err), redis.IsNoReplicasError(err):
 		return protocol.Outage
 	case redis.IsLoadingError(err), redis.IsReadOnlyError(err), redis.HasErrorPrefix(err, "BUSY "):
@@ -55,6 +58,11 @@ func (t *Transport) troubleOf(err error) protocol.Trouble {
 func isRefusal(err error) bool {
 	var refusal redis.Error
 	return errors.As(err, &refusal)
+}
+
+// isForbidden reports whether the server will never run the command that ended in err.
+func (t *Transport) isForbidden(err error) bool {
+	return isRefusal(err) && t.troubleOf(err) == protocol.Lasting
 }
 
 func isRedirection(err error) bool {

@@ -117,8 +117,7 @@ func (n *node) readWait(cmd *redis.StringCmd) primary.Wait {
 	}
 	confirmed, err := cmd.Int()
 	// A primary that is demoted objects too, but that passes.
-	refused := err != nil && isRefusal(err) && n.troubleOf(err) == protocol.Lasting &&
-		!strings.Contains(err.Error(), "replica") && !redis.IsAuthError(err)
+	refused := n.isForbidden(err) && !strings.Contains(err.Error(), "replica") && !redis.IsAuthError(err)
 	return primary.Wait{Asked: true, Confirmed: confirmed, Err: err, Refused: refused}
 }
 
@@ -139,12 +138,9 @@ func (n *node) judge(trip *roundTrip) primary.Verdict {
 		seen.RunID = protocol.InfoField(trip.identity.Val(), "run_id")
 	}
 	n.mu.Lock()
-	if _, migrating := redis.IsAskError(trip.record.Err()); migrating {
-		seen.Record = n.tracker.Record() // the run id still shows a restart or a failover
-	}
 	now := clock.Now()
 	verdict, news := n.tracker.Observe(now, seen)
-	plan := n.tracker.Plan(now)
+	plan := n.tracker.Plan(now, n.lease())
 	n.mu.Unlock()
 
 	n.announce(news)

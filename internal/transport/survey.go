@@ -21,8 +21,9 @@ const (
 )
 
 var (
-	errReplica   = passing(errors.New("READONLY the server is a replica"))
-	errContended = passing(errors.New("other clients keep changing the server's record"))
+	errReplica    = passing(errors.New("READONLY the server is a replica"))
+	errTwoServers = passing(errors.New("the client's connections lead to different servers"))
+	errContended  = passing(errors.New("other clients keep changing the server's record"))
 )
 
 func (n *node) currentRecordKey() string {
@@ -60,14 +61,14 @@ func (t *Transport) Reconnected() {
 
 // survey looks at the server, and brings its record and the tracker up to date.
 func (n *node) survey(ctx context.Context, rdb redis.Cmdable, brief bool) error {
-	if n.cluster != nil {
-		n.cluster.findRecord(n)
-	}
-	key := n.currentRecordKey()
+	key := n.findRecord("")
 	for range surveyAttempts {
 		s, err := n.look(ctx, rdb, key, brief)
-		if err != nil {
-			return err
+		if _, leaving := redis.IsAskError(err); leaving {
+			key = n.findRecord(key) // a migration can take long, and all of the server's locks would wait for it
+			continue
+		} else if err != nil {
+			return n.recordError(err)
 		}
 		n.mu.Lock()
 		ruling, current := n.tracker.Review(s)
@@ -86,6 +87,7 @@ func (n *node) survey(ctx context.Context, rdb redis.Cmdable, brief bool) error 
 		}
 		n.mu.Lock()
 		news := n.tracker.Adopt(s, ruling)
+		n.recordKey = key
 		n.mu.Unlock()
 		n.announce(news)
 		n.warnOf(s)
@@ -105,7 +107,7 @@ func (n *node) recordError(err error) error {
 
 // look reads what a survey needs.
 func (n *node) look(ctx context.Context, rdb redis.Cmdable, key string, brief bool) (*primary.Survey, error) {
-	s := &primary.Survey{Lease: time.Duration(n.longestLease.Load()), Brief: brief}
+	s := &primary.Survey{Lease: n.lease(), Brief: brief}
 	n.mu.Lock()
 	wantsEvidence := !brief && n.tracker.WantsEvidence(clock.Now())
 	n.mu.Unlock()
@@ -133,10 +135,10 @@ func (n *node) look(ctx context.Context, rdb redis.Cmdable, key string, brief bo
 	switch err := info.Err(); {
 	case s.Info.Replica:
 		return nil, errReplica
-	case err != nil && n.troubleOf(err) != protocol.Lasting:
+	case err != nil && !n.isForbidden(err):
 		return nil, err
 	case record.Err() != nil:
-		return nil, n.recordError(record.Err())
+		return nil, record.Err()
 	}
 	s.Time, s.Record = protocol.SplitRecord(record.Val())
 
@@ -164,11 +166,21 @@ func (n *node) probeReplicas(ctx context.Context, rdb redis.Cmdable, key string,
 	}
 	pipe := rdb.Pipeline()
 	write, wait := queueOnce(pipe, n.Scripts.Touch(key+".probe")...), n.queueWait(pipe, replicas, timeout)
+	var identity *redis.StringCmd
+	if s.Info.RunID != "" {
+		identity = queueOnce(pipe, "info", "server")
+	}
 	_, _ = pipe.Exec(ctx) // each command keeps its own error
-	if write.Err() == nil {
+	s.ProbeTook = clock.Now().Sub(s.Answered)
+	switch err := write.Err(); {
+	case err != nil && !isRefusal(err):
+		return err
+	case err != nil:
+	case identity != nil && identity.Err() == nil && protocol.InfoField(identity.Val(), "run_id") != s.Info.RunID:
+		n.reconnect()
+		return errTwoServers
+	default:
 		s.Probe = n.readWait(wait)
-	} else if !isRefusal(write.Err()) {
-		return write.Err()
 	}
 	return nil
 }
@@ -177,19 +189,27 @@ func (n *node) probeReplicas(ctx context.Context, rdb redis.Cmdable, key string,
 func (n *node) gatherEvidence(ctx context.Context, key, channel string) (e *primary.Evidence, unsubscribe func()) {
 	ctx, cancel := context.WithTimeout(ctx, evidenceTimeout)
 	defer cancel()
-	e, sub := &primary.Evidence{}, n.rdb.Subscribe(ctx)
-	if e.Err = sub.Subscribe(ctx, channel); e.Err == nil {
-		_, e.Err = sub.ReceiveTimeout(ctx, evidenceTimeout)
-	}
+	sub, err := subscribe(ctx, n.rdb, channel)
+	e = &primary.Evidence{Err: err}
 	switch {
 	case redis.IsPermissionError(e.Err):
 		e.Err = fmt.Errorf("checking that needs the ACL rights &%s* +subscribe +publish: %w", protocol.ChannelPrefix, e.Err)
 	case e.Err != nil:
 		e.Err = fmt.Errorf("a new connection failed: %s", e.Err.Error())
 	case n.cluster != nil && n.cluster.gossips:
-		e.Primaries, e.Agreeing = n.cluster.vote(ctx, n, key)
+		e.Primaries, e.Agreeing = n.cluster.vote(ctx, n, key, channel+".vote")
 	}
 	return e, func() { _ = sub.Close() }
+}
+
+// subscribe returns once the server has confirmed. The caller closes the subscription, also after an error.
+func subscribe(ctx context.Context, rdb redis.UniversalClient, channel string) (*redis.PubSub, error) {
+	sub := rdb.Subscribe(ctx)
+	err := sub.Subscribe(ctx, channel)
+	if err == nil {
+		_, err = sub.ReceiveTimeout(ctx, evidenceTimeout)
+	}
+	return sub, err
 }
 
 func (n *node) announce(news primary.News) {

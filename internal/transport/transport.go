@@ -76,6 +76,8 @@ func (t *Transport) UsesLease(lease time.Duration) {
 	}
 }
 
+func (t *Transport) lease() time.Duration { return time.Duration(t.longestLease.Load()) }
+
 // Start sends calls on their way, together where they go to one server. It never blocks.
 func (t *Transport) Start(calls ...*Call) {
 	if t.cluster != nil {
