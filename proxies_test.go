@@ -143,9 +143,10 @@ func TestAClusterBehindAWrapperOrAPlainClient(t *testing.T) {
 
 	_, err := reentrant.New(hiding{cluster.Client(t)})
 	r.is(err, reentrant.ErrInvalid)
-	for _, s := range cluster.Servers[:2] { // the first has the record, and the second does not
-		r.says(clientOn(t, s.Client(t)).Do(r.ctx, nameOnShard(2), nothing), "pass a *redis.ClusterClient")
+	for shard := range cluster.Servers {
+		r.says(r.client().Do(r.ctx, nameOnShard(shard), nothing), "pass a *redis.ClusterClient")
 	}
+	r.ok(try(r.ctx, r.client(reentrant.WithPrefix(nameOnShard(0))), "a")) // all its keys are on that node
 }
 
 func TestAPlainClientWorksOnAClusterOfOneNode(t *testing.T) {

@@ -35,7 +35,9 @@ func TestAHolderHearsOfARemovalFirst(t *testing.T) {
 
 			lockCtx, _ = d.lock(d.ctx, c, name)
 			heard := make(chan error, 1)
-			go func() { heard <- operator.Do(d.ctx, name, func(context.Context) error { return context.Cause(lockCtx) }) }()
+			go func() {
+				heard <- operator.Do(d.ctx, name, func(context.Context) error { return context.Cause(lockCtx) })
+			}()
 			d.awaitLine(c, name, 1)
 			d.ok(remove(name))
 			d.is(receive(d.rig, heard), reentrant.ErrLost)

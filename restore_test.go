@@ -119,14 +119,11 @@ func TestMinHoldIsRestored(t *testing.T) {
 	})
 }
 
-func TestMinHoldCountsWhenUnlockComesBeforeTheRestore(t *testing.T) {
-	eachLoss(t, func(r *rig, forget func()) {
-		c, proxy := r.proxied(shortRecovery)
-		_, h := r.lock(r.ctx, c, "a", reentrant.MinHold(time.Hour), reentrant.Lease(2*time.Hour))
-		proxy.Refuse()
-		forget()
-		proxy.Heal()
-		r.ok(h.Unlock())
-		r.keptOut(c, "a")
-	})
+func TestMinHoldCountsWhenAnEvictedLockIsReleasedAtOnce(t *testing.T) {
+	r := realRig(t, evicting("volatile-lru")...)
+	c := r.client()
+	_, h := r.lock(r.ctx, c, "a", reentrant.MinHold(time.Hour), reentrant.Lease(2*time.Hour))
+	r.evict("a")
+	r.ok(h.Unlock())
+	r.is(try(r.ctx, c, "a"), reentrant.ErrBusy)
 }

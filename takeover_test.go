@@ -267,3 +267,32 @@ func TestAClusterPrimaryThatTakesOverAgainRecovers(t *testing.T) {
 		r.ok(c.Do(r.ctx, name, nothing))
 	}
 }
+
+// The other primaries still name one that they cannot hear, and are about to replace it. Here its
+// messages are kept off the cluster's bus by changing their channel.
+func TestAClusterPrimaryThatOthersCannotHearGrantsNothing(t *testing.T) {
+	r, cluster := clusterRig(t, true)
+	rdb := cluster.Client(t)
+	rdb.OnNewNode(func(node *redis.Client) { node.AddHook(mutedVotes{}) })
+	c := clientOn(t, rdb)
+	r.ok(try(r.ctx, c, nameOnShard(0)))
+	cluster.Servers[3].Kill()
+	r.staysShut(c, nameOnShard(0), "3 primaries hear it")
+}
+
+type mutedVotes struct{}
+
+func (mutedVotes) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (mutedVotes) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (mutedVotes) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if cmd.Name() == "publish" {
+			cmd.Args()[1] = "elsewhere"
+		}
+		return next(ctx, cmd)
+	}
+}

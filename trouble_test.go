@@ -2,6 +2,7 @@ package reentrant_test
 
 import (
 	"context"
+	"crypto/x509"
 	"fmt"
 	"strings"
 	"testing"
@@ -19,7 +20,8 @@ func (r *rig) awaitRefusals(rdb *redis.Client, prefix string, start func()) {
 	refusals := make(chan struct{}, 1<<10)
 	rdb.AddHook(anyPipeline(func(ctx context.Context, cmds []redis.Cmder, next redis.ProcessPipelineHook) error {
 		err := next(ctx, cmds)
-		if err != nil && strings.Contains(err.Error(), prefix) {
+		// A client that has been told READONLY asks for the server's role from then on.
+		if replies := fmt.Sprint(cmds); strings.Contains(replies, prefix) || strings.Contains(replies, "role:slave") {
 			refusals <- struct{}{}
 		}
 		return err
@@ -94,4 +96,19 @@ func TestAWaiterThatLosesItsScriptingRightsIsTold(t *testing.T) {
 	r.says(err, "docs/operations.md")
 	r.ok(h.Unlock())
 	r.awaitGone("a") // it cannot cancel its place, but that expires
+}
+
+func TestABadCertificateIsNotRetried(t *testing.T) {
+	t.Parallel()
+	s, trusting, _ := redistest.StartTLS(t)
+	r, config := newRig(t, s.Addr, s), trusting.Clone()
+	config.RootCAs = x509.NewCertPool()
+	rdb := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: s.Addr, TLSConfig: config, DialerRetries: 1}))
+	trips := 0
+	rdb.AddHook(anyPipeline(func(ctx context.Context, cmds []redis.Cmder, next redis.ProcessPipelineHook) error {
+		trips++
+		return next(ctx, cmds)
+	}))
+	r.says(clientOn(t, rdb).Do(r.ctx, "a", nothing), "certificate")
+	equal(r, "round trips", trips, 1)
 }
