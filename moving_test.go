@@ -49,7 +49,7 @@ func TestAHolderFollowsAnAddressThatMoves(t *testing.T) {
 	r.lock(r.ctx, rival, "b")
 	r.keptOut(c, "b")
 	for len(renewed) > 0 {
-		<-renewed
+		_ = receive(r, renewed) // from before the move, or failed during it
 	}
 	r.awaitRenewals(renewed, 1)
 	r.ok(context.Cause(lockCtx))

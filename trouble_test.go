@@ -47,7 +47,11 @@ func TestPassingTroubleIsWaitedOut(t *testing.T) {
 			return r.promote
 		},
 		"LOADING": func(r *rig) func() {
-			for i := range 60 { // it answers clients after every so many bytes
+			if r.rdb.ConfigSet(r.ctx, "loading-process-events-interval-bytes", "1024").Err() != nil {
+				r.Skip("Redis 6.2 answers only after every 2 MB that it loads")
+			}
+			r.ok(r.rdb.ConfigRewrite(r.ctx).Err())
+			for i := range 60 {
 				r.rdb.Set(r.ctx, fmt.Sprint(i), strings.Repeat("x", 2048), 0)
 			}
 			r.ok(r.rdb.Save(r.ctx).Err())
@@ -59,7 +63,7 @@ func TestPassingTroubleIsWaitedOut(t *testing.T) {
 		},
 	} {
 		t.Run(refusal, func(t *testing.T) {
-			r := realRig(t, "key-load-delay 70000", "loading-process-events-interval-bytes 1024", "rdbcompression no")
+			r := realRig(t, "key-load-delay 70000", "rdbcompression no")
 			rdb := r.server.Client(t)
 			c := clientOn(t, rdb, reentrant.WithRecovery(0))
 			r.ok(try(r.ctx, c, "a"))

@@ -172,10 +172,10 @@ func (n *node) probeReplicas(ctx context.Context, rdb redis.Cmdable, key string,
 	}
 	_, _ = pipe.Exec(ctx) // each command keeps its own error
 	s.ProbeTook = clock.Now().Sub(s.Answered)
-	switch err := write.Err(); {
-	case err != nil && !isRefusal(err):
-		return err
-	case err != nil:
+	switch {
+	case isRefusal(write.Err()): // so there is no count
+	case write.Err() != nil:
+		return write.Err()
 	case identity != nil && identity.Err() == nil && protocol.InfoField(identity.Val(), "run_id") != s.Info.RunID:
 		n.reconnect()
 		return errTwoServers
