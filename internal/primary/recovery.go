@@ -55,7 +55,7 @@ func (t *Tracker) reviewIdentity(s *Survey, r *protocol.Record, found bool) {
 	t.reportMemory(s, r)
 
 	// A clock that has gone back must not stop the service.
-	for _, at := range []*protocol.ServerTime{&r.Created, &r.Since, &r.Forgot, &r.ShortSince, &r.Dropped, &r.Vouched} {
+	for _, at := range []*protocol.ServerTime{&r.Created, &r.Since, &r.Forgot, &r.ShortSince, &r.Dropped, &r.Vouched, &r.Relented} {
 		if at.Sub(s.Time) > time.Second+s.ProbeTook {
 			*at = s.Time
 		}

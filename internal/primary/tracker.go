@@ -204,13 +204,25 @@ func (t *Tracker) Review(s *Survey) (Ruling, bool) {
 	t.reviewReplicas(s, &r)
 	r.LeaseMillis = max(r.LeaseMillis, t.record.LeaseMillis, s.Lease.Milliseconds())
 	if s.Info.Policy != "" || r.RunID == "" {
-		r.Eviction = s.Info.Eviction
+		reviewEviction(s, &r)
 	}
 	if r == stored {
 		return Ruling{Text: s.Record, record: r}, true
 	}
 	r.Version, r.Written = r.Version+1, s.Time
 	return Ruling{Text: r.String(), Alarm: !found || r.Forgot != stored.Forgot, record: r}, true
+}
+
+// reviewEviction takes in a milder policy only after a lease. Until then a lock that has been evicted
+// may be in the ledger alone.
+func reviewEviction(s *Survey, r *protocol.Record) {
+	lease := min(longestRecovery, time.Duration(r.LeaseMillis)*time.Millisecond)
+	switch {
+	case s.Info.Eviction >= r.Eviction, r.Relented != 0 && s.Time.Sub(r.Relented) > lease:
+		r.Eviction, r.Relented = s.Info.Eviction, 0
+	case r.Relented == 0:
+		r.Relented = s.Time
+	}
 }
 
 // News is what a client must act on after it has learned something of a server.

@@ -40,6 +40,7 @@ type Record struct {
 	Since      ServerTime `json:"since"`                // when this one started or took over
 	Promoted   bool       `json:"promoted,omitempty"`   // it took over as a replica
 	Eviction   Eviction   `json:"eviction,omitempty"`
+	Relented   ServerTime `json:"relented,omitempty"` // since when its policy has been milder than Eviction
 
 	// Recovery.
 	Forgot      ServerTime `json:"forgot,omitempty"` // it may lack grants that were made before this
