@@ -57,6 +57,20 @@ func TestAHolderFollowsAnAddressThatMoves(t *testing.T) {
 	r.ok(try(r.ctx, rival, "a"))
 }
 
+func TestAHolderThatWaitsForNoReplicaFollowsAnAddressToo(t *testing.T) {
+	r := realRig(t)
+	replica, link := r.replica()
+	c, address := r.proxied(reentrant.WithReplicas(0), reentrant.WithLease(9*time.Second))
+	link.Refuse() // so the replica lacks the grant
+	lockCtx, h := r.lock(r.ctx, c, "a")
+	replica.promote()
+	address.Retarget(replica.addr)
+
+	redistest.Eventually(r, "the holder has put its lock back", func() bool { return replica.count("a", h.Owner()) == 1 })
+	r.is(try(r.ctx, replica.client(), "a"), reentrant.ErrRecovering)
+	r.ok(context.Cause(lockCtx))
+}
+
 func TestConnectionsThatANATForgotCostOnlyADelay(t *testing.T) {
 	r := realRig(t)
 	hook, renewed := renewals()

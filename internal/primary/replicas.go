@@ -28,6 +28,7 @@ const (
 // replicas is what this client has seen of the primary's replicas.
 type replicas struct {
 	online       int
+	left         clock.Instant // when fewer were online than before
 	needsReplica bool          // Redis 6.2 does not apply min-replicas-to-write to scripts, so the client does
 	waitRefused  bool          // so its grants cannot be confirmed
 	shortSince   clock.Instant // when a write was first confirmed by too few; 0 if the last one was by enough
@@ -35,6 +36,9 @@ type replicas struct {
 }
 
 func (p *replicas) adopt(s *Survey, r *protocol.Record) {
+	if s.Info.Online < p.online {
+		p.left = s.Sent
+	}
 	p.online, p.needsReplica = s.Info.Online, s.Info.NeedsReplica
 	p.waitRefused = p.waitRefused || s.Probe.Refused
 	switch {
@@ -121,8 +125,13 @@ func (t *Tracker) Probe(s *Survey) (replicas int, known bool) {
 
 // WantsEvidence reports whether a survey should gather evidence that the primary has not been replaced.
 func (t *Tracker) WantsEvidence(now clock.Instant) bool {
+	if !t.counts() {
+		// Its grants do not depend on the evidence. But a new connection may show that the address has
+		// moved, and the client must then follow it to put its locks back.
+		return now.Sub(t.replicas.left) < missingMemory && now.Sub(t.surveyed) >= SurveyInterval
+	}
 	stale := t.record.Missing > 0 && now.Sub(t.local(t.record.Vouched)) > SurveyInterval*9/10
-	return t.counts() && (stale || t.replicas.shortSince != 0)
+	return stale || t.replicas.shortSince != 0
 }
 
 func (t *Tracker) reviewReplicas(s *Survey, r *protocol.Record) {
