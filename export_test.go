@@ -1,5 +1,11 @@
 package reentrant
 
+import (
+	"time"
+
+	"github.com/reentrant/reentrant/internal/clock"
+)
+
 // Listening reports whether c has a waiter that knows it is in line, and a subscription that works.
 func Listening(c *Client) bool {
 	c.inbox.mu.Lock()
@@ -9,3 +15,26 @@ func Listening(c *Client) bool {
 
 // Subscribed reports whether c has a subscription that works.
 func Subscribed(c *Client) bool { return c.inbox.working.Load() }
+
+// AgeWaits makes c's present waits seem to have begun d earlier.
+func AgeWaits(c *Client, d time.Duration) {
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	for w := range c.table.waits.all {
+		w.began = w.began.Add(-d)
+	}
+}
+
+// Scans returns a func that reports whether c has looked over its waits from start to end since this call.
+// With search, that includes a search for deadlocks.
+func Scans(c *Client, search bool) (done func() bool) {
+	waits, since := &c.table.waits, clock.Now()
+	return func() bool {
+		c.table.mu.Lock()
+		defer c.table.mu.Unlock()
+		if search {
+			return waits.searched > since && !waits.searching
+		}
+		return waits.scanned > since.Add(2*scanInterval)
+	}
+}

@@ -75,12 +75,20 @@ func (a *acquisition) reportWait(name string) {
 		return
 	}
 	a.waitReported = true
-	defer func() { a.hookPanic = recover() }()
 	for _, hooks := range a.client.config.hooks {
 		if hooks.Waiting != nil {
-			hooks.Waiting(a.ctx, WaitEvent{Name: name, Label: a.Label})
+			a.callWaiting(hooks.Waiting, name)
 		}
 	}
+}
+
+func (a *acquisition) callWaiting(hook func(context.Context, WaitEvent), name string) {
+	defer func() {
+		if p := recover(); p != nil {
+			a.hookPanic = p
+		}
+	}()
+	hook(a.ctx, WaitEvent{Name: name, Label: a.Label})
 }
 
 // report tells hooks of an acquisition of name that made l or failed with err.
@@ -89,16 +97,15 @@ func (a *acquisition) report(ctx context.Context, name string, l *level, err err
 	if len(c.config.hooks) == 0 {
 		return
 	}
-	if a.hookPanic != nil {
-		panic(a.hookPanic)
-	}
 	now := clock.Now()
 	event := AcquireEvent{Name: name, Began: a.began.Time(), Took: now.Sub(a.began), Err: err}
 	if event.Contended = a.waitedFor == name || errors.Is(err, ErrBusy); l != nil {
 		event.Count, event.Fence, event.Contended = l.count(), l.grant.state.Fence(), l.contended
 	}
 	if event.Waited = a.waitReported && (l == nil || name == a.waitedFor); event.Waited {
-		a.waitReported = false
+		if a.waitReported = false; a.hookPanic != nil {
+			defer panic(a.hookPanic) // once the other hooks have heard that the wait is over
+		}
 	}
 	for _, hooks := range c.config.hooks {
 		if hooks.Acquired != nil {

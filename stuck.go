@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"reflect"
 	"runtime"
 	"strings"
 	"time"
@@ -33,6 +34,18 @@ func callerOfCaller() callSite {
 	return callSite(pc[0])
 }
 
+// callerOfPackage is callerOfCaller from any depth, and slower.
+func callerOfPackage() callSite {
+	var pcs [16]uintptr
+	own := reflect.TypeFor[Client]().PkgPath() + "."
+	for _, pc := range pcs[:runtime.Callers(2, pcs[:])] {
+		if frame, _ := runtime.CallersFrames([]uintptr{pc}).Next(); !strings.HasPrefix(frame.Function, own) {
+			return callSite(pc)
+		}
+	}
+	return 0
+}
+
 func (s callSite) String() string {
 	if s == 0 {
 		return ""
@@ -59,11 +72,11 @@ func (t *table) agedWaitsLocked(now clock.Instant) (aged []*wait) {
 
 // tendAged has each slow wait say what it holds, and logs each long one.
 func (c *Client) tendAged(aged []*wait) {
-	t, long := &c.table, map[string][]*wait{}
+	t, long, dos := &c.table, map[string][]*wait{}, runningDos{}
 	for _, w := range aged {
 		var holds []protocol.HoldRef
 		if w.grant != nil {
-			holds = w.heldMeanwhile()
+			holds = w.heldMeanwhile(dos)
 		}
 		t.mu.Lock()
 		if g := w.grant; !w.slow && len(holds) > 0 && g.wait == w {
@@ -155,11 +168,4 @@ func (g *grant) reportForgottenLocked(now clock.Instant) {
 			g.client.warn(message, "name", g.name, "held", now.Sub(g.since).Round(time.Millisecond), "at", l.caller.String())
 		}
 	}
-}
-
-// cancelsThrough reports whether ctx ends when the nearest hold that it carries does. Only its
-// description shows a WithoutCancel that lies under another ctx.
-func cancelsThrough(ctx context.Context) bool {
-	description, ok := ctx.(fmt.Stringer)
-	return ctx.Done() != nil && !(ok && strings.Contains(description.String(), ".WithoutCancel"))
 }
