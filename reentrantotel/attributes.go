@@ -1,6 +1,7 @@
 package reentrantotel
 
 import (
+	"context"
 	"errors"
 	"strings"
 
@@ -23,12 +24,15 @@ const (
 type outcome string
 
 const (
-	ok       outcome = "ok"
-	busy     outcome = "busy"
-	canceled outcome = "canceled"
-	closed   outcome = "closed"
-	lost     outcome = "lost"
-	failed   outcome = "error"
+	ok         outcome = "ok"
+	busy       outcome = "busy"
+	canceled   outcome = "canceled"
+	closed     outcome = "closed"
+	lost       outcome = "lost"
+	deadlock   outcome = "deadlock"
+	recovering outcome = "recovering"
+	invalid    outcome = "invalid"
+	failed     outcome = "error"
 )
 
 func outcomeOf(err error) outcome {
@@ -39,11 +43,22 @@ func outcomeOf(err error) outcome {
 		return lost
 	case errors.Is(err, reentrant.ErrClosed):
 		return closed
+	case errors.Is(err, context.Canceled):
+		return canceled // its cause may be any error, such as that of another worker in an errgroup
+	case errors.Is(err, reentrant.ErrDeadlock): // with MaxWait it is ErrBusy too
+		return deadlock
 	case errors.Is(err, reentrant.ErrBusy):
 		return busy
+	case errors.Is(err, reentrant.ErrRecovering):
+		return recovering
+	case errors.Is(err, reentrant.ErrInvalid):
+		return invalid
 	}
 	return failed
 }
+
+// isFault is false for what is routine: a busy lock, a caller that gave up and a shutdown.
+func (o outcome) isFault() bool { return o != ok && o != busy && o != canceled && o != closed }
 
 func (o outcome) attribute() attribute.KeyValue { return outcomeKey.String(string(o)) }
 

@@ -51,6 +51,7 @@ func NewHooks(opts ...Option) (reentrant.Hooks, error) {
 	}
 	s := spans{c.tracers.Tracer(scope)}
 	return reentrant.Hooks{
+		Waiting: m.waiting,
 		Acquired: func(ctx context.Context, e reentrant.AcquireEvent) {
 			result := outcomeOf(e.Err)
 			if result == failed && ctx.Err() != nil {
@@ -64,6 +65,7 @@ func NewHooks(opts ...Option) (reentrant.Hooks, error) {
 			s.ended(ctx, e, result)
 			m.ended(ctx, e, result)
 		},
-		Renewed: m.renewed,
+		Renewed:    m.renewed,
+		Recovering: m.recovering,
 	}, nil
 }

@@ -68,7 +68,7 @@ func (tel *telemetry) collect(name string) metricdata.Aggregation {
 	return nil
 }
 
-// series maps a metric's labels to its value, or for a histogram to its count.
+// series maps a metric's labels to its value, for a histogram to its count, and for an age to whole hours.
 type series map[string]int64
 
 func (tel *telemetry) wantSeries(name string, want series) {
@@ -78,6 +78,10 @@ func (tel *telemetry) wantSeries(name string, want series) {
 	case metricdata.Sum[int64]:
 		for _, point := range data.DataPoints {
 			got[describe(point.Attributes)] = point.Value
+		}
+	case metricdata.Gauge[float64]:
+		for _, point := range data.DataPoints {
+			got[describe(point.Attributes)] = int64(point.Value / time.Hour.Seconds())
 		}
 	case metricdata.Histogram[float64]:
 		for _, point := range data.DataPoints {
@@ -190,6 +194,10 @@ func TestOnlyFaultsAreSpanErrors(t *testing.T) {
 		{t.Context(), reentrant.ErrBusy, "busy", codes.Unset},
 		{t.Context(), reentrant.ErrClosed, "closed", codes.Unset},
 		{ended, context.Canceled, "canceled", codes.Unset},
+		{ended, fmt.Errorf("%w: %w", context.Canceled, reentrant.ErrDeadlock), "canceled", codes.Unset},
+		{t.Context(), fmt.Errorf("%w: %w", reentrant.ErrBusy, reentrant.ErrDeadlock), "deadlock", codes.Error},
+		{t.Context(), reentrant.ErrRecovering, "recovering", codes.Error},
+		{t.Context(), reentrant.ErrInvalid, "invalid", codes.Error},
 		{ended, reentrant.ErrLost, "lost", codes.Error},
 		{t.Context(), fmt.Errorf("dial: %w", context.DeadlineExceeded), "error", codes.Error},
 	} {
@@ -211,6 +219,64 @@ func TestRenewalsAreCountedByGroupAndOutcome(t *testing.T) {
 		tel.hooks.Renewed(e)
 	}
 	tel.wantSeries("reentrant.renewals", series{"group=a,outcome=ok": 2, "group=b,outcome=error": 1})
+}
+
+func TestWaitersAreCountedWhileTheyWait(t *testing.T) {
+	tel, waiting := newTelemetry(t), make(chan struct{})
+	locks := reentranttest.New(t, reentrant.WithHooks(tel.hooks),
+		reentrant.WithHooks(reentrant.Hooks{Waiting: func(context.Context, reentrant.WaitEvent) { waiting <- struct{}{} }}))
+	_, hold := lock(t.Context(), t, locks, "a")
+	ctx, giveUp := context.WithCancel(t.Context())
+	results := make(chan error)
+	for _, ctx := range []context.Context{ctx, t.Context()} {
+		go func() { results <- locks.Do(ctx, "a", func(context.Context) error { return nil }) }()
+		<-waiting
+	}
+	tel.wantSeries("reentrant.waiters", series{"": 2})
+	giveUp()
+	<-results
+	tel.wantSeries("reentrant.waiters", series{"": 1})
+	if err := errors.Join(hold.Unlock(), <-results); err != nil {
+		t.Fatal(err)
+	}
+	tel.wantSeries("reentrant.waiters", series{"": 0})
+}
+
+func TestDeadlocksAndRecoveriesAreCounted(t *testing.T) {
+	tel := newTelemetry(t, reentrantotel.WithGroup(func(name string) string { return name[:1] }))
+	for _, err := range []error{reentrant.ErrDeadlock, reentrant.ErrBusy, reentrant.ErrRecovering} {
+		tel.hooks.Acquired(t.Context(), reentrant.AcquireEvent{Name: "a1", Err: err})
+	}
+	tel.hooks.Recovering(reentrant.RecoveryEvent{Left: time.Second})
+	tel.wantSeries("reentrant.deadlocks", series{"group=a": 1})
+	tel.wantSeries("reentrant.recoveries", series{"": 1})
+}
+
+func TestTheOldestHoldHasItsAgeUntilItEnds(t *testing.T) {
+	plain, grouped := newTelemetry(t), newTelemetry(t, reentrantotel.WithGroup(func(name string) string { return name[:1] }))
+	hold := func(name string, hours int) (end func()) {
+		for _, tel := range []*telemetry{plain, grouped} {
+			tel.hooks.Acquired(t.Context(), reentrant.AcquireEvent{Name: name, Began: time.Now().Add(-time.Duration(hours+1) * time.Hour), Took: time.Hour, Count: 1})
+		}
+		return func() {
+			for _, tel := range []*telemetry{plain, grouped} {
+				tel.hooks.Ended(t.Context(), reentrant.EndEvent{Name: name, Count: 1})
+			}
+		}
+	}
+	for _, step := range []struct {
+		end            func() // all the holds have begun before the first step
+		plain, grouped series
+	}{
+		{hold("b1", 3), series{"": 3}, series{"group=a": 2, "group=b": 3}},
+		{hold("b1", 3), series{"": 2}, series{"group=a": 2}},
+		{hold("a1", 2), series{"": 1}, series{"group=a": 1}},
+		{hold("a2", 1), series{"": 0}, series{}},
+	} {
+		step.end()
+		plain.wantSeries("reentrant.hold.oldest", step.plain)
+		grouped.wantSeries("reentrant.hold.oldest", step.grouped)
+	}
 }
 
 func TestBinaryNamesBecomeUTF8(t *testing.T) {

@@ -33,10 +33,9 @@ func (s spans) start(ctx context.Context, operation, name string, at time.Time) 
 	return span
 }
 
-// end marks only faults as errors: a busy lock, a caller that gave up and a shutdown are routine.
 func end(span trace.Span, at time.Time, result outcome, err error) {
 	span.SetAttributes(result.attribute())
-	if result == lost || result == failed {
+	if result.isFault() {
 		span.SetStatus(codes.Error, exportable(err.Error()))
 	}
 	span.End(trace.WithTimestamp(at))
