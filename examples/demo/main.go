@@ -1,4 +1,4 @@
-// Demo shows a lock nesting, outliving its lease, and being lost.
+// Demo shows a lock nesting, outliving its lease, being lost, and ending a deadlock.
 package main
 
 import (
@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/examples/internal/example"
@@ -17,7 +19,7 @@ const lease = 2 * time.Second
 func main() { example.Main(run) }
 
 func run(ctx context.Context, env example.Env) error {
-	for _, scene := range []example.Program{nest, outliveLease, loseLock} {
+	for _, scene := range []example.Program{nest, outliveLease, loseLock, findDeadlock} {
 		if err := scene(ctx, env); err != nil {
 			return err
 		}
@@ -111,4 +113,36 @@ func loseLock(ctx context.Context, env example.Env) error {
 	}
 	env.Out.Print("   Do returns ErrLost")
 	return nil
+}
+
+func findDeadlock(ctx context.Context, env example.Env) error {
+	env.Out.Print("\n4. Two tasks take two locks in opposite orders, and the deadlock is found.")
+	aliceCtx, alice, err := env.Locks.Lock(ctx, "alice")
+	if err != nil {
+		return err
+	}
+	bobCtx, bob, err := env.Locks.Lock(ctx, "bob")
+	if err != nil {
+		return errors.Join(err, alice.Unlock())
+	}
+	env.Out.Print("   one task holds alice and waits for bob")
+	env.Out.Print("   the other holds bob and waits for alice")
+
+	// Each ctx carries its task's first hold, which is how the library sees the cycle.
+	task := func(ctx context.Context, first *reentrant.Hold, second string) (err error) {
+		defer func() { err = errors.Join(err, first.Unlock()) }()
+		err = env.Locks.Do(ctx, second, func(context.Context) error {
+			env.Out.Print("   the other gets its second lock, and finishes")
+			return nil
+		})
+		if errors.Is(err, reentrant.ErrDeadlock) {
+			env.Out.Print("   one of them gets ErrDeadlock, and unlocks")
+			return nil
+		}
+		return err
+	}
+	var tasks errgroup.Group
+	tasks.Go(func() error { return task(aliceCtx, alice, "bob") })
+	tasks.Go(func() error { return task(bobCtx, bob, "alice") })
+	return tasks.Wait()
 }

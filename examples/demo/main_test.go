@@ -29,5 +29,11 @@ func TestOutput(t *testing.T) {
    an hour of work begins
    somebody deletes the key in Redis
    the work stops: lock was lost
-   Do returns ErrLost`)
+   Do returns ErrLost
+
+4. Two tasks take two locks in opposite orders, and the deadlock is found.
+   one task holds alice and waits for bob
+   the other holds bob and waits for alice
+   one of them gets ErrDeadlock, and unlocks
+   the other gets its second lock, and finishes`)
 }
