@@ -2,109 +2,40 @@ package protocol
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/redis/go-redis/v9"
 	"pgregory.net/rapid"
-
-	"github.com/reentrant/reentrant/internal/redistest"
 )
 
-// The model's clock counts half hours and moves by whole hours. Leases and places last an odd number
-// of half hours, so none ends near a moment at which the test looks, however slow the machine is.
-const (
-	modelTick  = 30 * time.Minute
-	modelPlace = 3
-	modelKey   = "lock:model"
-)
-
-// TestScriptAgainstModel runs the script, with a clock that the test can move, beside a model of
-// it. Pass -rapid.seed and -rapid.checks to explore further.
+// TestScriptAgainstModel runs the script beside a model that predicts every reply. While nothing is
+// evicted, the script that keeps a ledger must behave just as the one that does not.
 func TestScriptAgainstModel(t *testing.T) {
 	t.Parallel()
-	rdb := redistest.Start(t).Client(t)
-	source, _ := NewScripts(os.DirFS("../../lua"), false).For(EvictsNothing).source.(string)
-	for text, replacement := range map[string]string{
-		"time[1] * 1000000": "(time[1] + redis.call('GET', 'skew')) * 1000000",
-		"now + 3000":        fmt.Sprint("now + ", (modelPlace * modelTick).Milliseconds()),
-	} {
-		if !strings.Contains(source, text) {
-			t.Fatalf("the script no longer has %q", text)
-		}
-		source = strings.ReplaceAll(source, text, replacement)
-	}
-	hash := rdb.ScriptLoad(t.Context(), source).Val()
-
-	rapid.Check(t, func(t *rapid.T) {
-		rdb.FlushDB(t.Context())
-		rdb.Set(t.Context(), "skew", 0, 0)
-		m := &model{t: t, rdb: rdb, hash: hash}
-		t.Repeat(map[string]func(*rapid.T){
-			"acquire": m.acquire, "acquire more": m.acquire, "ask again": m.askAgain, "re-enter or leave": m.recount,
-			"check": m.check, "renew": m.renew, "release": m.release, "cancel": m.cancel, "drop": m.drop, "force": m.force,
-			"replay": m.replay, "expire": m.expire, "rejoin between pages": m.rejoin,
-			"": m.compare,
+	for name, eviction := range map[string]Eviction{"no ledger": EvictsNothing, "ledger": EvictsVolatile} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := startScript(t, eviction)
+			rapid.Check(t, func(t *rapid.T) {
+				m := &model{script: s.fresh(t)}
+				t.Repeat(map[string]func(*rapid.T){
+					"acquire": m.acquire, "acquire more": m.acquire, "ask again": m.askAgain, "re-enter or leave": m.recount,
+					"check": m.check, "renew": m.renew, "release": m.release, "cancel": m.cancel, "drop": m.drop, "force": m.force,
+					"replay": m.replay, "expire": m.expire, "rejoin between pages": m.rejoin,
+					"": m.compare,
+				})
+			})
 		})
-	})
-}
-
-type modelEntry struct {
-	id, owner           string
-	terms               Terms
-	ends                int
-	group               int // orders the holders; shared by one owner's entries
-	count               int // 0 while it waits
-	seq, remoteReleases int64
-	receipt             Receipt
+	}
 }
 
 type model struct {
-	t    *rapid.T
-	rdb  *redis.Client
-	hash string
-
-	now, serial      int
+	script
+	serial           int
 	holders, waiters []*modelEntry
 	replays          []Request // requests that must change nothing if they run again
-}
-
-func (m *model) run(o Request) Reply {
-	o.Key = modelKey
-	command := (&Script{hash: m.hash}).Command([]*Request{&o}, SideKeys{Fence: "fence"}, false)
-	result, err := m.rdb.Do(context.Background(), command...).Text()
-	if err != nil {
-		m.t.Fatal(err)
-	}
-	replies, err := SplitReplies(result, 1, nil)
-	if err != nil {
-		m.t.Fatal(err)
-	}
-	r, err := ParseReply(replies[0])
-	if err != nil {
-		m.t.Fatal(err)
-	}
-	return r
-}
-
-func (m *model) expect(o Request, want Status) Reply {
-	r := m.run(o)
-	if r.Status != want {
-		m.t.Fatalf("%s %s %s: got %s, want %s", verbNames[o.Verb], o.Subject, o.Parameters, r.Status, want)
-	}
-	return r
-}
-
-func (m *model) pick(entries []*modelEntry) *modelEntry {
-	if len(entries) == 0 {
-		m.t.Skip("nobody is there")
-	}
-	return entries[rapid.IntRange(0, len(entries)-1).Draw(m.t, "entry")]
 }
 
 // pickHolder first has a holder that was handed the lock claim it, which tells it its receipt.
@@ -143,26 +74,15 @@ func (m *model) advanceLine() {
 	}
 }
 
-func (m *model) leaseEnd(e *modelEntry) int { return m.now + int(e.terms.Lease/modelTick) }
-
 func (m *model) acquire(t *rapid.T) {
 	m.serial++
-	m.ask(&modelEntry{
-		id:    fmt.Sprint("model.", m.serial),
-		owner: rapid.SampledFrom([]string{"a", "b", "c", "d", "e", "f"}).Draw(t, "owner"),
-		terms: Terms{
-			Lease: rapid.SampledFrom([]time.Duration{modelTick, 3 * modelTick, 5 * modelTick}).Draw(t, "lease"),
-			Limit: rapid.SampledFrom([]int{Shared, 2, Exclusive, 3}).Draw(t, "limit"),
-		},
-	}, rapid.IntRange(0, 3).Draw(t, "wait") < 3)
+	m.ask(drawEntry(t, m.serial), rapid.IntRange(0, 3).Draw(t, "wait") < 3)
 }
 
 func (m *model) askAgain(*rapid.T) { m.ask(m.pick(slices.Concat(m.holders, m.waiters)), true) }
 
 func (m *model) ask(e *modelEntry, wait bool) {
-	e.seq++
-	o := Acquire("", e.id, e.owner, e.terms.Parameters(e.seq, wait))
-	r := m.expect(o, m.decide(e, wait))
+	r := m.expect(e.nextAcquire(wait), m.decide(e, wait))
 	if r.Status != StatusGranted {
 		return
 	}
@@ -201,11 +121,6 @@ func (m *model) decide(e *modelEntry, wait bool) Status {
 	}
 	m.remove(func(other *modelEntry) bool { return other == e })
 	return StatusBusy
-}
-
-func (e *modelEntry) request(verb Verb) Request {
-	h := Hold{Owner: e.owner, Receipt: e.receipt, Terms: &e.terms, Seq: e.seq, Count: e.count, RemoteReleases: e.remoteReleases, Compact: true}
-	return h.Request(verb)
 }
 
 func (m *model) update(e *modelEntry, verb Verb) Request {
@@ -275,10 +190,8 @@ func (m *model) replay(t *rapid.T) {
 	m.run(m.replays[rapid.IntRange(0, len(m.replays)-1).Draw(t, "request")])
 }
 
-func (m *model) expire(t *rapid.T) {
-	m.now += 2
-	m.rdb.IncrBy(t.Context(), "skew", int64(time.Hour.Seconds()))
-	m.rdb.Do(t.Context(), "pexpire", modelKey, (m.rdb.PTTL(t.Context(), modelKey).Val() - time.Hour).Milliseconds())
+func (m *model) expire(*rapid.T) {
+	m.passHour()
 	m.remove(func(e *modelEntry) bool { return e.ends <= m.now })
 }
 
@@ -295,14 +208,6 @@ func (m *model) rejoin(t *rapid.T) {
 	m.expire(t)
 	m.ask(e, true)
 	m.expect(Inspect("", 1, bookmark), StatusGone)
-}
-
-func (m *model) page(size int64, bookmark string, entries []Entry) ([]Entry, string) {
-	entries, bookmark, err := ParsePage(m.expect(Inspect("", size, bookmark), StatusEntries).Page, entries)
-	if err != nil {
-		m.t.Fatal(err)
-	}
-	return entries, bookmark
 }
 
 func (m *model) compare(t *rapid.T) {
