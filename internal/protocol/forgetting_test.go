@@ -33,7 +33,7 @@ func TestScriptOnAServerThatForgets(t *testing.T) {
 			t.Parallel()
 			s := startScript(t, test.eviction)
 			rapid.Check(t, func(t *rapid.T) {
-				c := &clients{script: s.fresh(t), asked: map[*modelEntry]int{}}
+				c := newClients(s.fresh(t))
 				all := test.faults(c)
 				all["acquire"], all["acquire more"], all["ask again"], all["hear notices"] = c.acquire, c.acquire, c.askAgain, c.hear
 				all["check"], all["re-enter or leave"], all["renew"] = c.check, c.recount, c.renew
@@ -56,6 +56,8 @@ type clients struct {
 	recoveredAt int
 	snapshot    []savedKey
 }
+
+func newClients(s script) *clients { return &clients{script: s, asked: map[*modelEntry]int{}} }
 
 func (c *clients) recovering() bool { return c.now < c.recoveredAt }
 
@@ -124,6 +126,11 @@ func (c *clients) update(e *modelEntry, verb Verb) {
 		return stored.Owner == e.owner && stored.Fence == e.receipt.Fence && stored.Count == e.count
 	}) {
 		c.t.Fatalf("Redis lacks %s with fence %d and count %d: %v", e.owner, e.receipt.Fence, e.count, entries)
+	}
+	for _, other := range entries { // such as a holder from a snapshot
+		if other.Count > 0 && other.Fence != e.receipt.Fence && (other.Limit != e.receipt.Limit || other.Limit == Exclusive) {
+			c.t.Fatalf("Redis has %v beside %q", other, e.receipt.Text)
+		}
 	}
 }
 
