@@ -21,6 +21,9 @@ type party struct {
 	opened  clock.Instant
 	refusal error // what Redis last said to the leader, if that was not that the lock is busy
 	roster  rosterState
+
+	rest    *party        // where its members have gone, if they must be in line before the leader releases
+	joining chan struct{} // closed once Redis has answered a party that was split off; then nil
 }
 
 // A promotion tells a member that its wait for the leader is over. If it has neither a place to go on
@@ -31,6 +34,14 @@ type promotion struct {
 }
 
 func (p *party) hasMembers() bool { return p != nil && len(p.members) > 0 }
+
+// answeredLocked notes Redis's answer to the leader, or the lack of one.
+func (p *party) answeredLocked(refusal error) {
+	if p.refusal = refusal; p.joining != nil {
+		close(p.joining)
+		p.joining = nil
+	}
+}
 
 func (g *grant) partyLocked() *party {
 	if g.party == nil {
@@ -81,17 +92,19 @@ func (t *table) splitLocked(g *grant) {
 // regroupLocked moves a party's members to a new place.
 func (t *table) regroupLocked(old *party, front bool) {
 	p := &party{members: old.members, opened: old.opened}
-	old.members = nil
+	if old.members = nil; front {
+		old.rest, p.joining = p, make(chan struct{})
+	}
 	for _, member := range p.members {
 		member.party = p
 	}
-	t.promoteLocked(p, asking, &hold.Place{Terms: p.members[0].state.Terms, Front: front})
+	t.promoteLocked(p, asking, new(hold.Rejoin(p.members[0].state.Terms, front)))
 	t.rosterChangedLocked(p)
 }
 
 // abandon ends an acquisition that will not become a hold. If it gives up for a reason of its own, the
 // next member of its party goes on with the place, and abandon returns true. Otherwise the members
-// begin again, or fail with err if that is not nil.
+// fail with err, or begin again if the place is void or there is no error.
 func (t *table) abandon(g *grant, place *hold.Place, ownReason bool, err error) (inherited bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -103,7 +116,7 @@ func (t *table) abandon(g *grant, place *hold.Place, ownReason bool, err error) 
 	g.state.Abandon()
 	switch p := g.party; {
 	case !p.hasMembers():
-	case place.Void():
+	case place.Void(), err == nil:
 		t.regroupLocked(p, false)
 	case ownReason:
 		g.heir = p.members[0]
@@ -117,6 +130,9 @@ func (t *table) abandon(g *grant, place *hold.Place, ownReason bool, err error) 
 			member.wait.notifyLocked(protocol.Notice{})
 		}
 		p.members = nil
+	}
+	if g.party != nil {
+		g.party.answeredLocked(nil)
 	}
 	return false
 }
@@ -140,7 +156,8 @@ func (t *table) pass(l *level, now clock.Instant) (_ hold.Exit, passed bool) {
 	g := l.grant
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !g.party.hasMembers() || g.party.leader != g {
+	// Once the watchdog has stopped, nothing would end the next holder's ctx with its lease.
+	if !g.party.hasMembers() || g.party.leader != g || t.stopped {
 		return hold.Exit{}, false
 	}
 	next := g.party.members[0]
@@ -176,7 +193,9 @@ func (g *grant) reveal() error {
 	}
 	g.mu.Unlock()
 	g.client.table.split(g)
-	g.mu.Lock()
+	if g.mu.Lock(); !g.state.Unnamed() {
+		return nil // it has been passed on meanwhile, and its owner must not open the next holder's entry
+	}
 
 	result := g.doLocked(protocol.VerbCheck)
 	if g.state.Checked(clock.Now(), &result); result.Err == nil && result.Status == protocol.StatusHeld {

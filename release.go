@@ -98,7 +98,13 @@ func (l *level) beginRelease(undoing bool) release {
 	g.mu.Unlock()
 
 	if r.Tell == hold.TellRelease {
-		g.client.table.remove(g)
+		// A release that came first would give the lock to a later waiter.
+		if rejoined := g.client.table.remove(g); rejoined != nil && r.Err == nil && !undoing {
+			select {
+			case <-rejoined:
+			case <-time.After(shortestAnswerWait):
+			}
+		}
 	}
 	if undoing || r.Err != nil {
 		r.limit = now.Add(undoWait)

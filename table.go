@@ -97,13 +97,20 @@ func (t *table) begin(g *grant, p *hold.Place) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.state.Begin(now, p, &g.outermost.state)
+	if g.party != nil {
+		g.party.answeredLocked(nil)
+	}
 	if g.state.Followed = g.party.hasMembers(); g.state.Followed && !p.Last.Reserved {
-		t.splitLocked(g)
+		if t.splitLocked(g); p.Last.Compact {
+			g.party.rest = nil // there is no line that could overtake them
+		}
 	}
 	return t.watchLocked(g, p.Last.Sent)
 }
 
-func (t *table) remove(g *grant) {
+// remove takes out a hold that is to be released. If the rest of its party is still on its way back into
+// line, it returns a channel that is closed when they are there.
+func (t *table) remove(g *grant) (rejoined <-chan struct{}) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.removeLocked(g); g.party.hasMembers() {
@@ -111,6 +118,10 @@ func (t *table) remove(g *grant) {
 		defer g.mu.Unlock()
 		t.splitLocked(g)
 	}
+	if g.party == nil || g.party.rest == nil {
+		return nil
+	}
+	return g.party.rest.joining
 }
 
 func (t *table) removeLocked(g *grant) {

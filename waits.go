@@ -52,6 +52,7 @@ type waits struct {
 type rosterState struct {
 	due     clock.Instant // when to tell it; 0 if there is nothing new
 	sending bool          // only one goes at a time, so that they arrive in order
+	missed  bool          // the last one came before the place was in Redis
 }
 
 // notifyLocked replaces an unread notice. At worst that makes the waiter ask for what it was told.
@@ -80,10 +81,8 @@ func (a *acquisition) beginWait(name string, g *grant, w *wait) *wait {
 	if t.waits.all == nil {
 		t.waits.all = map[*wait]struct{}{}
 	}
-	if t.waits.all[w] = struct{}{}; !t.waits.ticking {
-		t.waits.ticking = true
-		time.AfterFunc(waitTick, t.tickWaits)
-	}
+	t.waits.all[w] = struct{}{}
+	t.startTickingLocked()
 	t.mu.Unlock()
 	a.waitedFor = name
 	a.reportWait(name)
@@ -96,6 +95,13 @@ func (t *table) endWait(w *wait) {
 	delete(t.waits.all, w)
 }
 
+func (t *table) startTickingLocked() {
+	if !t.waits.ticking && !t.stopped {
+		t.waits.ticking = true
+		time.AfterFunc(waitTick, t.tickWaits)
+	}
+}
+
 func (t *table) tickWaits() {
 	t.mu.Lock()
 	now := clock.Now()
@@ -104,10 +110,10 @@ func (t *table) tickWaits() {
 	if now.Sub(t.waits.scanned) >= scanInterval {
 		t.waits.scanned, aged = now, t.agedWaitsLocked(now)
 	}
-	if t.waits.ticking = len(t.waits.all) > 0 && !t.stopped; t.waits.ticking {
-		time.AfterFunc(waitTick, t.tickWaits)
+	if t.waits.ticking = false; len(t.waits.all) > 0 || len(t.waits.rosters) > 0 {
+		t.startTickingLocked()
 	} else {
-		t.waits.all = nil // give back what a crowd allocated
+		t.waits.all, t.waits.rosters = nil, nil // give back what a crowd allocated
 	}
 	t.mu.Unlock()
 
@@ -119,6 +125,7 @@ func (t *table) tickWaits() {
 func (t *table) rosterChangedLocked(p *party) {
 	if p.roster.due == 0 {
 		p.roster.due, t.waits.rosters = p.opened.Add(rosterDelay), append(t.waits.rosters, p)
+		t.startTickingLocked()
 	}
 }
 
@@ -127,7 +134,7 @@ func (t *table) answeredInLine(g *grant, r *protocol.Result) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if p := g.party; p != nil {
-		if p.refusal = r.Err; r.Joined {
+		if p.answeredLocked(r.Err); r.Joined || p.roster.missed && r.Status == protocol.StatusWaiting {
 			t.rosterChangedLocked(p)
 		}
 	}
@@ -164,7 +171,7 @@ func (t *table) rosterCallLocked(p *party, now clock.Instant) *transport.Call {
 	call.Done = func(_ *transport.Call, r *protocol.Result) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if p.roster.sending = false; r.Err != nil {
+		if p.roster.sending, p.roster.missed = false, r.Status == protocol.StatusGone; r.Err != nil {
 			t.rosterChangedLocked(p)
 			p.roster.due = clock.Now().Add(rosterPause)
 		}

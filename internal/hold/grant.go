@@ -258,6 +258,8 @@ func (g *Grant[T]) LateReply(id string) []protocol.Request {
 	undo := []protocol.Request{protocol.Cancel(g.Key, id, g.receipt.Fence)}
 	if g.releaseAgain = g.phase == Releasing; g.phase != Abandoned && !g.releaseAgain {
 		undo = append(undo, g.Request(protocol.VerbRelease))
+	} else if g.releaseAgain && g.unnamed {
+		return nil // its entry may have an earlier holder's fence, which the cancel would not spare
 	}
 	return undo
 }

@@ -28,6 +28,11 @@ func (p *Place) Inherit(terms *protocol.Terms) Place {
 	return Place{Terms: terms, Seq: p.Seq, Front: p.Front, answered: p.answered, inherited: true}
 }
 
+// Rejoin returns a new place for callers that have been in line, and so ride out an outage.
+func Rejoin(terms *protocol.Terms, front bool) Place {
+	return Place{Terms: terms, Front: front, answered: true}
+}
+
 // Unnamed reports whether Redis may not yet have this holder's owner in a form that others can present.
 func (g *Grant[T]) Unnamed() bool { return g.unnamed && g.leased() }
 

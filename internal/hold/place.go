@@ -33,7 +33,7 @@ var (
 // notice is lost, the next request finds the grant.
 type Place struct {
 	Terms *protocol.Terms
-	Front bool // it has been at the front of the line, and joins there again
+	Front bool // it has been at the front of the line, and has yet to join there again
 
 	Seq     int64           // of the newest request
 	Last    protocol.Result // of the newest request, or the grant that a notice brought
@@ -51,7 +51,7 @@ func (p *Place) Ask(now clock.Instant, mayQueue bool) protocol.Queue {
 	switch p.asked = now; {
 	case !mayQueue:
 		return protocol.TryOnce
-	case p.Front && !p.answered:
+	case p.Front:
 		return protocol.AtTheFront
 	}
 	return protocol.AtTheEnd
@@ -62,6 +62,7 @@ func (p *Place) Answered(now clock.Instant, r protocol.Result) {
 	late := p.lateGrants
 	p.Last, p.Refusal, p.lateGrants = r, nil, 0
 	p.answered = p.answered || r.Err == nil || r.Trouble == protocol.Passing
+	p.Front = p.Front && r.Status != protocol.StatusWaiting
 	switch {
 	case r.Err != nil:
 		p.Refusal = r.Err
