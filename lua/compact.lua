@@ -66,10 +66,16 @@ do
     for op = first, last do
       local key, receipt = KEYS[op], ARGV[at + op - first]
       local header = tryCall('HGET', key, '')
-      local found = header == receipt and (levels == '1' or not storesCount)
+      local found = header == receipt
+      local behind = found and levels ~= '1'
       if not found and type(header) == 'string' then
         local storedSeq, stored = header:match('^2 (%d+) (.*)')
-        found = stored == receipt and (not storesCount or storedSeq + 0 >= seq + 0)
+        found = stored == receipt
+        behind = found and storesCount and storedSeq + 0 < seq + 0
+      end
+      if behind and storesCount then -- the renewal has overtaken a count, or that was lost
+        local fields = redis.call('HKEYS', key)
+        redis.call('HSET', key, '', '2 ' .. seq .. ' ' .. receipt, fields[1] == '' and fields[2] or fields[1], levels)
       end
       if found and not (ledger and lease == '0' and not tryCall('HGET', ledger, key)) then
         count = count + 1

@@ -1,7 +1,7 @@
 -- Runs the operations that compact.lua left. Each lock is loaded and saved once, and fails by itself.
 -- A failed operation's result is 'error <text>'. One that there is no time for gets 'again'.
 
-local locks, failures = {}, nil
+local locks, failures = {}, {}
 
 local function serve(key, op, verb, parameters, at)
   local lock = locks[key]
@@ -28,10 +28,9 @@ local function commit(key)
 end
 
 local function attempt(step, key, ...)
-  if failures and failures[key] then return end
+  if failures[key] then return end
   local ok, failure = pcall(step, key, ...)
   if not ok then
-    failures = failures or {}
     failures[key] = (type(failure) == 'table' and failure.err or tostring(failure)):gsub('\n', ' ')
   end
 end
@@ -49,7 +48,7 @@ for i = 1, #leftovers, 3 do
 end
 for key in pairs(locks) do attempt(commit, key) end
 
-for i = 1, failures and #leftovers or 0, 3 do
+for i = 1, next(failures) and #leftovers or 0, 3 do
   local op = leftovers[i]
   local failure = failures[KEYS[op]]
   -- As the call's own error, this makes go-redis give up its connection to a former primary.

@@ -24,12 +24,13 @@ end
 local function isLive(e) return e.count > 0 and (e.leaseEnds or e.ends) > now end
 
 -- Returns the live entry that a receipt names: the very grant, not only the same id. The holders of a
--- shared place follow each other in one entry, so for them anyFence is set. If the lock was evicted, the
--- second result is the entry's stand-in.
-local function holderByReceipt(lock, receipt, anyFence)
+-- shared place follow each other in one entry, so with sharedPlace any fence of that grant will do. If the
+-- lock was evicted, the second result is the entry's stand-in.
+local function holderByReceipt(lock, receipt, sharedPlace)
   local id, fence = receipt:match('^1 (%S+) (%d+)')
   local e = entry(lock, id)
-  return e and (anyFence or e.fence == fence) and isLive(e) and e, e and e.fence == '1' and e.ends > now and e
+  local same = e and (e.fence == fence or sharedPlace and math.abs(e.fence - fence) < PARTY_SIZE)
+  return same and isLive(e) and e, e and e.fence == '1' and e.ends > now and e
 end
 
 -- Returns the owner's count, of which the entry's is a part.

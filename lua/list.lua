@@ -109,18 +109,18 @@ local function load(key)
   local ttl = redis.call('PTTL', key)
   local seq, receipt = header:match('^2 (%d+) (.*)')
   local id, fence, lease, compactLimit = (receipt or header):match('^1 (%S+) (%d+) (%d+) (%d+)$')
-  if ttl == -2 then
+  local fields = id and redis.call('HKEYS', key)
+  local owner = fields and (fields[1] == '' and fields[2] or fields[1])
+  local count = owner and (not seq and 1 or tonumber(redis.call('HGET', key, owner) or ''))
+  if ttl == -2 or id and not count and redis.call('EXISTS', key) == 0 then -- on miniredis a key can expire in mid-script
     lock.stored = false
-  elseif ttl == -1 or not id then
+  elseif ttl == -1 or not count then
     lock.foreign = string.format('%d %s', ttl, redis.call('TYPE', key).ok)
   else -- a compact lock becomes the list that it stands for
-    local fields = redis.call('HKEYS', key)
-    local owner = fields[1] == '' and fields[2] or fields[1]
     local e = newEntry(id, owner, lease .. ',' .. compactLimit .. ',0,0')
     insert(lock, e)
     -- The clock is read after PTTL, so that this is never before the real expiry.
-    e.fence, e.count, e.ends = fence, 1, math.floor(clock() / 1000) + ttl
-    if seq then e.seq, e.count = seq, redis.call('HGET', key, owner) + 0 end
+    e.fence, e.count, e.seq, e.ends = fence, count, seq or '0', math.floor(clock() / 1000) + ttl
     lock.writes['\0o' .. owner] = id
     lock.holders, lock.limit, lock.soonest, lock.heldUntil = 1, compactLimit, e.ends, e.ends
     lock.changed = false -- an operation that only looks leaves the lock compact

@@ -210,8 +210,8 @@ func (h *Hold) Request(verb Verb) Request {
 		return r
 	}
 	form := h.Form
-	if form == Format1 && verb != VerbCount {
-		form = Ordinary // only a count changes the format
+	if form == Format1 && verb != VerbCount && h.Count == 1 {
+		form = Ordinary // this cannot change the format, so it may take the fast path
 	}
 	var lease int64
 	if verb == VerbRenew {
