@@ -36,7 +36,7 @@ func (c *Client) Token(ctx context.Context) (string, error) {
 		if err := g.reveal(); err != nil {
 			return "", lockError("token", g.name, err)
 		}
-		add(protocol.Claim{Key: protocol.DigestOf(g.state.Key), ID: g.id, Fence: g.state.Fence(), Owner: g.state.Owner})
+		add(protocol.Claim{Key: protocol.DigestOf(g.state.Key), ID: g.id, Fence: g.state.Fence(), Owner: g.state.Owner, Depth: g.state.Terms.Depth()})
 	}
 	for s := scopeOf(ctx); s != nil; s = s.outer {
 		for i := 0; s.claims != nil && s.claims.client == c && i < len(s.claims.all); i++ {

@@ -3,7 +3,8 @@
 -- subject     the acquisition's id, and its owner
 -- parameters  '<terms> <seq> <wait>', and perhaps ' <token> <label>'. seq numbers the acquisition's
 --             requests. wait is 0 to try once, 1 to join the line, and 2 to join at its front. token is
---             '<id>,<fence>' to re-enter that grant or nothing, or else '-'.
+--             '<id>,<fence>,<depth>' to re-enter that grant or nothing, or else '-'. depth is 1 for a
+--             callee, 2 for a callee's callee, and so on.
 -- result      'granted <ttl> <count> <receipt>', where a '+' before the receipt means that fences are
 --             reserved; only the receipt, from compact.lua; 'waiting <sleep> <1 if it has just joined>';
 --             'busy <the oldest holder's age>'; 'again'; 'upgrade'; 'deep'; 'foreign <ttl> <type>';
@@ -25,14 +26,28 @@ if verbs.acquire then
     return string.format(e.sealed and 'granted %d %d +' or 'granted %d %d ', ttl, count) .. receiptOf(e)
   end
 
+  -- Whether a callee at depth or deeper is inside. newest is the last of its owner's entries.
+  local function turnIsTaken(lock, newest, depth)
+    local e = entry(lock, lock.first)
+    while e and e.fence == '1' do -- a stand-in may be such a callee's
+      if e.ends > now then return true end
+      e = entry(lock, after(lock, e))
+    end
+    e = newest
+    while e and e.owner == newest.owner do
+      if isLive(e) and (get(lock, '\0t' .. e.id) or 0) + 0 >= depth then return true end
+      e = e.id ~= lock.first and entry(lock, get(lock, '\0p' .. e.id))
+    end
+  end
+
   -- Returns why a token lets nobody in now, if that is so.
-  local function tokenRefusal(lock, id, fence, owner)
+  local function tokenRefusal(lock, token, newest)
+    local id, fence, depth = token:match('^(.+),(%d+),(%d+)$')
     local maker, standIn = holderByReceipt(lock, '1 ' .. id .. ' ' .. fence)
     if standIn then return 'turn' end
-    if not maker or maker.owner ~= owner or leaseLeft(maker) <= 0 or isRevoked(lock, maker) then return 'gone' end
-    local inside = maker.limit ~= SHARED and entry(lock, get(lock, '\0t' .. id) or '')
-    -- A second exclusive holder is a stand-in, and may be the one whose turn it is.
-    if inside and isLive(inside) or lock.limit == '0' and lock.holders > 1 then return 'turn' end
+    if not (maker and newest) or maker.owner ~= newest.owner or isRevoked(lock, maker) then return 'gone' end
+    if leaseLeft(maker) <= 0 or leaseLeft(newest) <= 0 then return 'gone' end
+    if lock.limit ~= SHARED and turnIsTaken(lock, newest, depth + 0) then return 'turn' end
   end
 
   function verbs.acquire(lock, id, parameters, owner)
@@ -53,8 +68,7 @@ if verbs.acquire then
 
     local sameOwner = holderByOwner(lock, owner)
     if sameOwner == nil then return 'again' end
-    local maker, fence = token:match('^(.+),(%d+)$')
-    local refusal = maker and (tokenRefusal(lock, maker, fence, owner) or not sameOwner and 'gone')
+    local refusal = #token > 1 and tokenRefusal(lock, token, sameOwner)
     if refusal then return refusal end
     if sameOwner and leaseLeft(sameOwner) > 0 then
       if renewing then unlink(lock, e) end
@@ -63,7 +77,7 @@ if verbs.acquire then
       e = newEntry(id, owner, sameOwner.terms)
       insert(lock, e, sameOwner.id)
       e.fence, e.since, lock.writes['\0o' .. owner] = sameOwner.fence, sameOwner.since, id
-      annotate(lock, id, maker, label)
+      annotate(lock, id, token, label)
       return granted(lock, e)
     end
 
@@ -73,7 +87,7 @@ if verbs.acquire then
     end
     if not renewing then
       insert(lock, e, wait == '2' and lastHolder(lock) or nil)
-      annotate(lock, id, nil, label)
+      annotate(lock, id, token, label)
       e.since = string.format('%d', now)
       if wait == '2' then
         if lock.cursor == lock.head then lock.cursor = lock.cursor ~= '' and id or '' end

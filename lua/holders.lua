@@ -71,9 +71,9 @@ end
 -- Whether ForceUnlock is about to remove the entry. See revoke.
 local function isRevoked(lock, e) return (get(lock, '\0r') or 0) + 0 >= e.fence + 0 end
 
--- Stores what a new entry has besides its terms: the entry whose token it came by, and its label.
-local function annotate(lock, id, maker, label)
-  if maker then lock.writes['\0t' .. maker] = id end
+-- Stores what a new entry has besides its terms: its depth, if it came by a token, and its label.
+local function annotate(lock, id, token, label)
+  if #token > 1 then lock.writes['\0t' .. id] = token:match('%d+$') end
   if label ~= '' then lock.writes['\0b' .. id] = label end
 end
 

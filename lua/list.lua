@@ -9,8 +9,8 @@
 -- entry. An entry's fields are '\0e<id>', and its links '\0p<id>' and '\0n<id>', which mean nothing
 -- at an end of the list. A waiter has the fence '0', and an exclusive hold the limit '0'.
 --
--- An entry may also have a label in '\0b<id>', the roster of its place in '\0m<id>', and in '\0t<id>' the
--- id of the entry that has entered with its token.
+-- An entry may also have a label in '\0b<id>', the roster of its place in '\0m<id>', and in '\0t<id>' its
+-- depth in a chain of tokens.
 
 local NEVER = 1e14
 

@@ -40,8 +40,9 @@ if verbs.restore then
       local sameOwner = holderByOwner(lock, owner)
       insert(lock, e, sameOwner and sameOwner.id or lastHolder(lock))
       if not sameOwner then addHolder(lock, e) end
+      if e.limit == '0' then lock.limit = '0' end -- its caller may have come back shared, from a downgrade that failed
       if form ~= '1' then lock.writes['\0o' .. owner] = id end
-      annotate(lock, id, token:match('^(.+),'), label)
+      annotate(lock, id, token, label)
       setCount(lock, e, 1)
       setEnd(lock, e, now + 1)
     end

@@ -56,6 +56,7 @@ if verbs.check or verbs.count or verbs.renew or verbs.name or verbs.restore or v
 
   -- downgrade: makes an exclusive hold shared. It answers 'upgrade' if its owner has another level.
   function verbs.downgrade(lock, receipt, parameters)
+    advanceLine(lock) -- a level whose process has died does not count
     local e = holderByReceipt(lock, receipt)
     if e and e.limit == '0' then
       if e.id ~= lock.first or after(lock, e) ~= lock.head then return 'upgrade' end

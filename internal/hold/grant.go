@@ -79,6 +79,7 @@ type Grant[T any] struct {
 	seq            int64 // of the acquisition's last request
 	epoch          int64 // of the last result that found the hold in Redis
 	remoteReleases int64 // levels known to have been released by the owner in another process
+	downgrades     uint8 // requests that may have made it shared in Redis, or may yet: 0, 1, or 2 for more
 	compact        bool  // Redis may still have the lock compact; only speed depends on it
 	unnamed        bool  // its entry may be sealed, or name an earlier caller of its place
 	minHold        bool  // Redis may honour MinHold

@@ -62,7 +62,10 @@ func (g *Grant[T]) Levels(yield func(T) bool) {
 	}
 }
 
-var errNotSole = errs.Invalid("the hold has other levels, which count on its being exclusive")
+var (
+	errNotSole        = errs.Invalid("the hold has other levels, which count on its being exclusive")
+	errHalfDowngraded = errors.New("the hold has a level elsewhere that keeps readers out, but is shared here from now on")
+)
 
 // Downgrade makes the hold shared, as far as this process goes. It reports whether Redis must be told.
 func (g *Grant[T]) Downgrade(now clock.Instant, l *Level[T]) (tell bool, _ error) {
@@ -71,13 +74,15 @@ func (g *Grant[T]) Downgrade(now clock.Instant, l *Level[T]) (tell bool, _ error
 		return false, err
 	case live != l:
 		return false, errs.ErrNotHeld
+	case g.downgrades > 0: // an earlier call may not have reached Redis
 	case g.receipt.Limit == protocol.Shared:
-		return g.Terms.Limit == protocol.Exclusive, nil // an earlier call may not have reached Redis
+		return false, nil
 	case g.receipt.Limit != protocol.Exclusive:
 		return false, errs.Invalid("a permit cannot be downgraded")
 	case g.stack.depth > 1:
 		return false, errNotSole
 	}
+	g.downgrades = min(g.downgrades+1, 2)
 	g.setLimit(protocol.Shared)
 	return true, nil
 }
@@ -88,6 +93,11 @@ func (g *Grant[T]) Downgraded(now clock.Instant, r *protocol.Result) error {
 	case r.Err != nil:
 		return r.Err
 	case r.Status == protocol.StatusUpgrade:
+		// Another copy of the request could still let readers in, and readers here may have entered together.
+		if r.MayHaveRun || g.downgrades > 1 || g.stack.depth > 1 {
+			return errHalfDowngraded
+		}
+		g.downgrades = 0
 		g.setLimit(protocol.Exclusive)
 		return errNotSole
 	}

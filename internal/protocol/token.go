@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"hash/crc32"
+	"strconv"
 	"strings"
 
 	"github.com/reentrant/reentrant/internal/errs"
@@ -30,16 +31,24 @@ type Claim struct {
 	ID    string // the secret
 	Fence int64
 	Owner string
+	Depth int // how many tokens led to the grant: 0 for the caller that took the lock
 }
 
 // Maker returns the text for [Terms.Maker].
-func (c Claim) Maker() string { return c.ID + "," + numbers(' ', c.Fence) }
+func (c Claim) Maker() string { return c.ID + "," + numbers(',', c.Fence, int64(c.Depth)+1) }
+
+// Depth returns the [Claim.Depth] of a grant with these terms.
+func (t Terms) Depth() int {
+	depth, _ := strconv.Atoi(t.Maker[strings.LastIndexByte(t.Maker, ',')+1:]) // 0 if there is no maker
+	return depth
+}
 
 // FormatToken returns claims as text that is safe in a header.
 func FormatToken(claims []Claim) (string, error) {
 	var data []byte
 	for _, c := range claims {
-		data = appendSized(appendSized(appendNumber(appendSized(data, string(c.Key[:])), c.Fence), c.ID), c.Owner)
+		data = appendNumber(appendSized(data, string(c.Key[:])), c.Fence)
+		data = appendNumber(appendSized(appendSized(data, c.ID), c.Owner), int64(c.Depth))
 	}
 	data = binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
 	token := tokenPrefix + base64.RawURLEncoding.EncodeToString(data)
@@ -63,7 +72,7 @@ func ParseToken(token string) (claims []Claim, _ error) {
 		return nil, errBadToken
 	}
 	for s := (scanner{rest: string(data[:end])}); s.rest != ""; {
-		key, c := s.sized(), Claim{Fence: s.number(), ID: s.sized(), Owner: s.sized()}
+		key, c := s.sized(), Claim{Fence: s.number(), ID: s.sized(), Owner: s.sized(), Depth: s.count()}
 		// The id becomes a word of the script's parameters.
 		plainID := c.ID != "" && !strings.ContainsFunc(c.ID, func(r rune) bool { return r <= ' ' || r > '~' || r == ',' })
 		if s.malformed || len(key) != len(c.Key) || !plainID || c.Owner == "" || c.Fence <= StandInFence {
