@@ -26,13 +26,19 @@ func TestAGrantInAnyOrderOfEvents(t *testing.T) {
 			Grace: rapid.SampledFrom([]time.Duration{0, 50 * ms, 20 * time.Second}).Draw(t, "grace"),
 			Limit: rapid.SampledFrom([]int{protocol.Exclusive, protocol.Shared}).Draw(t, "limit"),
 		}
+		if rapid.Bool().Draw(t, "shares a place") {
+			terms = protocol.Terms{Lease: terms.Lease}
+		}
 		ttl := terms.Grace + rapid.SampledFrom([]time.Duration{terms.Lease, terms.Lease / 2}).Draw(t, "ttl")
-		h := acquiring(t, terms).begin(granted(terms, start, ttl))
+		grant := granted(terms, start, ttl)
+		grant.Reserved = MayShare(&terms)
+		h := acquiring(t, terms).begin(grant)
+		h.grant.Followed = grant.Reserved
 		r := &run{holder: h, terms: terms, levels: []*level{h.outer}, expires: start.Add(ttl), phase: Live}
 		t.Repeat(map[string]func(*rapid.T){
 			"pass time": r.passTime, "tick": r.fireTimer, "check": r.check, "reply": r.reply, "reply again": r.reply,
 			"enter": r.enterLevel, "enter more": r.enterLevel, "give up": r.giveUp, "unlock": r.unlockLevel, "rarely": r.rarely,
-			"": r.requireRules,
+			"pass on": r.passOn, "": r.requireRules,
 		})
 		r.finish(t)
 	})
@@ -87,7 +93,9 @@ func (r *run) fireTimer(t *rapid.T) {
 	})
 }
 
-func (r *run) check(*rapid.T) { r.flying = append(r.flying, r.checked) }
+func (r *run) check(*rapid.T) {
+	r.flying = append(r.flying, func(result protocol.Result) { r.checked(result) }) // whoever holds by then
+}
 
 func (r *run) reply(t *rapid.T) {
 	if len(r.flying) == 0 {
@@ -130,13 +138,13 @@ func (r *run) enterLevel(t *rapid.T) {
 }
 
 func (r *run) entered(l *level) {
-	known := r.grant.RemoteReleases()
+	h, known := r.holder, r.grant.RemoteReleases()
 	r.levels = append(r.levels, l)
 	r.flying = append(r.flying, func(result protocol.Result) {
 		if result.Err != nil {
 			return
 		}
-		if done, _ := r.counted(l, result, known); done && (l.ends > 0 || r.now >= r.grant.Deadline()) {
+		if done, _ := h.at(r.now.Sub(start)).counted(l, result, known); done && (l.ends > 0 || r.now >= h.grant.Deadline()) {
 			r.t.Fatalf("a re-entry succeeded without the lock")
 		}
 	})
@@ -163,14 +171,36 @@ func (r *run) leave(l *level) {
 	if overdue && exit.Err == nil {
 		r.t.Fatalf("Unlock hid a loss")
 	}
-	if exit.Tell != TellNothing {
-		r.flying = append(r.flying, func(result protocol.Result) { _, _ = r.unlocked(exit, result) })
+	if h := r.holder; exit.Tell != TellNothing {
+		r.flying = append(r.flying, func(result protocol.Result) { _, _ = h.unlocked(exit, result) })
 	}
+}
+
+// passOn goes on with the next holder, which inherits the lease and the renewals and checks in flight.
+func (r *run) passOn(t *rapid.T) {
+	old, next, l := r.holder, acquiring(t, r.terms).at(r.now.Sub(start)), r.pick(t, r.levels)
+	allowed := old.grant.Followed && r.phase == Live && r.now < old.grant.Deadline() && old.grant.Depth() == 1 && l.Entered()
+	exit, passed := old.grant.PassTo(r.now, &l.Level, &next.grant, &next.outer.Level)
+	if equal(t, "passed", passed, allowed); !passed {
+		equal(t, "the next one's phase", next.grant.Phase(), Acquiring)
+		return
+	}
+	equal(t, "exit", exit, Exit{EndedNow: true, wasTop: true})
+	equal(t, "the old phase", old.grant.Phase(), Released)
+	equal(t, "fence", next.grant.Fence(), old.grant.Fence()+1)
+	equal(t, "deadline", next.grant.Deadline(), old.grant.Deadline())
+	equal(t, "Redis is soon told", next.grant.Unnamed() && next.grant.Wake() <= min(old.grant.Wake(), r.now.Add(namingTime)), true)
+	if r.wakeWaiters(); len(r.waiting) > 0 || slices.ContainsFunc(r.levels, func(l *level) bool { return l.ends != 1 }) {
+		t.Fatalf("a level outlives the hold that was passed on")
+	}
+	next.grant.Followed = rapid.IntRange(0, 5).Draw(t, "others wait") < 5
+	r.holder, r.levels, r.seq = next, []*level{next.outer}, -1
 }
 
 func (r *run) rarely(t *rapid.T) {
 	switch rapid.IntRange(0, 9).Draw(t, "event") {
 	case 0, 1, 2:
+		r.grant.Followed = false // its owner is known elsewhere only once it has been opened
 		r.remote++
 	case 3, 4:
 		r.grant.CommitMinHold(r.now)

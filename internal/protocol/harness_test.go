@@ -130,12 +130,19 @@ type modelEntry struct {
 	count               int // 0 while it waits
 	seq, remoteReleases int64
 	receipt             Receipt
+	form                Form // Sealed from its grant until it is opened
+	front               bool // it joins the line there
+	passes              int64
+}
+
+func drawOwner(t *rapid.T) string {
+	return rapid.SampledFrom([]string{"a", "b", "c", "d", "e", "f"}).Draw(t, "owner")
 }
 
 func drawEntry(t *rapid.T, serial int) *modelEntry {
 	return &modelEntry{
 		id:    fmt.Sprint(modelClient, ".", serial),
-		owner: rapid.SampledFrom([]string{"a", "b", "c", "d", "e", "f"}).Draw(t, "owner"),
+		owner: drawOwner(t),
 		terms: Terms{
 			Lease: rapid.SampledFrom([]time.Duration{modelTick, 3 * modelTick, longestLease * modelTick}).Draw(t, "lease"),
 			Limit: rapid.SampledFrom([]int{Shared, 2, Exclusive, 3}).Draw(t, "limit"),
@@ -145,10 +152,13 @@ func drawEntry(t *rapid.T, serial int) *modelEntry {
 
 func (e *modelEntry) nextAcquire(wait bool) Request {
 	e.seq++
-	return Acquire("", e.id, e.owner, e.terms.Parameters(e.seq, Queue(bit(wait))))
+	return Acquire("", e.id, e.owner, e.terms.Parameters(e.seq, Queue(bit(wait)+bit(wait && e.front))))
 }
 
 func (e *modelEntry) request(verb Verb) Request {
-	h := Hold{Owner: e.owner, Receipt: e.receipt, Terms: &e.terms, Seq: e.seq, Count: e.count, RemoteReleases: e.remoteReleases, Compact: true}
+	h := Hold{
+		Owner: e.owner, Receipt: e.receipt, Terms: &e.terms, Seq: e.seq, Count: e.count, RemoteReleases: e.remoteReleases,
+		Compact: true, Form: e.form,
+	}
 	return h.Request(verb)
 }

@@ -24,7 +24,7 @@ func TestScriptAgainstModel(t *testing.T) {
 					"acquire": m.acquire, "acquire more": m.acquire, "ask again": m.askAgain, "re-enter or leave": m.recount,
 					"check": m.check, "renew": m.renew, "release": m.release, "cancel": m.cancel, "drop": m.drop, "force": m.force,
 					"replay": m.replay, "expire": m.expire, "rejoin between pages": m.rejoin,
-					"": m.compare,
+					"pass on": m.passOn, "open": m.open, "overtake a count": m.overtakeCount, "": m.compare,
 				})
 			})
 		})
@@ -49,7 +49,7 @@ func (m *model) pickHolder() *modelEntry {
 
 func (m *model) holderOf(owner string) *modelEntry {
 	for _, e := range slices.Backward(m.holders) {
-		if e.owner == owner {
+		if e.owner == owner && e.form != Sealed {
 			return e
 		}
 	}
@@ -73,13 +73,23 @@ func (m *model) advanceLine() {
 		e := m.waiters[0]
 		m.serial++
 		e.count, e.group, e.ends = 1, m.serial, min(e.ends, m.leaseEnd(e))
+		if strings.HasSuffix(e.id, string(shareMark)) {
+			e.form = Sealed
+		}
 		m.holders, m.waiters = append(m.holders, e), m.waiters[1:]
 	}
 }
 
 func (m *model) acquire(t *rapid.T) {
 	m.serial++
-	m.ask(drawEntry(t, m.serial), rapid.IntRange(0, 3).Draw(t, "wait") < 3)
+	e := drawEntry(t, m.serial)
+	switch rapid.IntRange(0, 3).Draw(t, "kind") {
+	case 1:
+		e.form = Format1
+	case 2, 3:
+		e.id, e.terms.Limit, e.front = e.id+string(shareMark), Exclusive, rapid.Bool().Draw(t, "front")
+	}
+	m.ask(e, rapid.IntRange(0, 3).Draw(t, "wait") < 3)
 }
 
 func (m *model) askAgain(*rapid.T) { m.ask(m.pick(slices.Concat(m.holders, m.waiters)), true) }
@@ -88,6 +98,12 @@ func (m *model) ask(e *modelEntry, wait bool) {
 	r := m.expect(e.nextAcquire(wait), m.decide(e, wait))
 	if r.Status != StatusGranted {
 		return
+	}
+	if r.Compact && e.form == Sealed {
+		e.form = Ordinary // a free lock is taken without a look at the id
+	}
+	if r.Reserved != (e.form == Sealed) {
+		m.t.Fatalf("%s in form %d got %+v", e.id, e.form, r)
 	}
 	if e.receipt.Text != "" && e.receipt != r.Receipt {
 		m.t.Fatalf("the receipt changed from %v to %v", e.receipt, r.Receipt)
@@ -114,7 +130,11 @@ func (m *model) decide(e *modelEntry, wait bool) Status {
 		}
 	}
 	if e.ends = m.now + modelPlace; !slices.Contains(m.waiters, e) {
-		m.waiters = append(m.waiters, e)
+		if wait && e.front {
+			m.waiters = slices.Insert(m.waiters, 0, e)
+		} else {
+			m.waiters = append(m.waiters, e)
+		}
 	}
 	switch m.advanceLine(); {
 	case e.count > 0:
@@ -127,8 +147,51 @@ func (m *model) decide(e *modelEntry, wait bool) Status {
 }
 
 func (m *model) update(e *modelEntry, verb Verb) Request {
-	m.expect(e.request(verb), StatusHeld)
+	before := m.format()
+	r := m.expect(e.request(verb), StatusHeld)
+	after := m.format()
+	if e.form == Format1 && after == "2" || e.form == Ordinary && before != "1+" && (after == "1+" || !r.Compact) {
+		m.t.Fatalf("%s in form %d changed the format from %s to %s", verbNames[verb], e.form, before, after)
+	}
 	return e.request(verb)
+}
+
+func (m *model) format() string {
+	format, _, _ := strings.Cut(m.rdb.HGet(m.t.Context(), modelKey, "").Val(), " ")
+	return format
+}
+
+func (m *model) pickSealed() *modelEntry {
+	e := m.pickHolder()
+	if e.form != Sealed || e.passes+3 >= PartySize {
+		m.t.Skip("it cannot be passed on")
+	}
+	return e
+}
+
+// passOn has some holders of a shared place come and go, of which Redis hears only the last.
+func (m *model) passOn(t *rapid.T) {
+	e, passes := m.pickSealed(), rapid.Int64Range(1, 3).Draw(t, "passes")
+	earlier := *e
+	earlier.seq, earlier.count = e.seq+100, 2
+	e.owner, e.seq, e.count, e.passes = drawOwner(t), 1, 1, e.passes+passes
+	e.receipt = e.receipt.With(e.receipt.Fence+passes, Exclusive)
+	if rapid.IntRange(0, 3).Draw(t, "the last") == 3 {
+		m.leave(e, e.request(VerbRelease))
+		return
+	}
+	m.replays = append(m.replays, m.update(e, VerbCheck), earlier.request(VerbCount))
+
+	// Its id may be granted again, and that is another's hold.
+	earlier.receipt = e.receipt.With(e.receipt.Fence-PartySize, Exclusive)
+	m.expect(earlier.request(VerbRenew), StatusGone)
+}
+
+func (m *model) open(*rapid.T) {
+	e := m.pickSealed()
+	e.form = Opening
+	m.replays = append(m.replays, m.update(e, VerbCheck))
+	e.form = Ordinary
 }
 
 func (m *model) check(*rapid.T) { m.update(m.pickHolder(), VerbCheck) }
@@ -140,8 +203,18 @@ func (m *model) recount(t *rapid.T) {
 	m.replays = append(m.replays, m.update(e, VerbCount))
 }
 
-func (m *model) renew(*rapid.T) {
+// overtakeCount has a renewal bring a new count before the request that was sent for it.
+func (m *model) overtakeCount(t *rapid.T) {
 	e := m.pickHolder()
+	e.seq++
+	e.count = rapid.IntRange(1, 3).Draw(t, "count")
+	m.extend(e)
+	m.replays = append(m.replays, e.request(VerbCount))
+}
+
+func (m *model) renew(*rapid.T) { m.extend(m.pickHolder()) }
+
+func (m *model) extend(e *modelEntry) {
 	m.update(e, VerbRenew)
 	if e.ends = max(e.ends, m.leaseEnd(e)); e.terms.Limit != Exclusive {
 		m.advanceLine()
@@ -166,7 +239,12 @@ func (m *model) cancel(*rapid.T) {
 }
 
 func (m *model) drop(*rapid.T) {
-	e := m.holderOf(m.pick(m.holders).owner)
+	owner := m.pick(m.holders).owner
+	e := m.holderOf(owner)
+	if e == nil { // it is sealed
+		m.expect(Newest("", owner), StatusGone)
+		return
+	}
 	newest := m.expect(Newest("", e.owner), StatusFound)
 	o := Drop("", newest)
 	if e.count == 1 {
