@@ -2,109 +2,40 @@ package protocol
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/redis/go-redis/v9"
 	"pgregory.net/rapid"
-
-	"github.com/reentrant/reentrant/internal/redistest"
 )
 
-// The model's clock counts half hours and moves by whole hours. Leases and places last an odd number
-// of half hours, so none ends near a moment at which the test looks, however slow the machine is.
-const (
-	modelTick  = 30 * time.Minute
-	modelPlace = 3
-	modelKey   = "lock:model"
-)
-
-// TestScriptAgainstModel runs the script, with a clock that the test can move, beside a model of
-// it. Pass -rapid.seed and -rapid.checks to explore further.
+// TestScriptAgainstModel runs the script beside a model that predicts every reply. While nothing is
+// evicted, the script that keeps a ledger must behave just as the one that does not.
 func TestScriptAgainstModel(t *testing.T) {
 	t.Parallel()
-	rdb := redistest.Start(t).Client(t)
-	source, _ := NewScripts(os.DirFS("../../lua"), false).For(EvictsNothing).source.(string)
-	for text, replacement := range map[string]string{
-		"time[1] * 1000000": "(time[1] + redis.call('GET', 'skew')) * 1000000",
-		"now + 3000":        fmt.Sprint("now + ", (modelPlace * modelTick).Milliseconds()),
-	} {
-		if !strings.Contains(source, text) {
-			t.Fatalf("the script no longer has %q", text)
-		}
-		source = strings.ReplaceAll(source, text, replacement)
-	}
-	hash := rdb.ScriptLoad(t.Context(), source).Val()
-
-	rapid.Check(t, func(t *rapid.T) {
-		rdb.FlushDB(t.Context())
-		rdb.Set(t.Context(), "skew", 0, 0)
-		m := &model{t: t, rdb: rdb, hash: hash}
-		t.Repeat(map[string]func(*rapid.T){
-			"acquire": m.acquire, "acquire more": m.acquire, "ask again": m.askAgain, "re-enter or leave": m.recount,
-			"check": m.check, "renew": m.renew, "release": m.release, "cancel": m.cancel, "drop": m.drop, "force": m.force,
-			"replay": m.replay, "expire": m.expire, "rejoin between pages": m.rejoin,
-			"": m.compare,
+	for name, eviction := range map[string]Eviction{"no ledger": EvictsNothing, "ledger": EvictsVolatile} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := startScript(t, eviction)
+			rapid.Check(t, func(t *rapid.T) {
+				m := &model{script: s.fresh(t)}
+				t.Repeat(map[string]func(*rapid.T){
+					"acquire": m.acquire, "acquire more": m.acquire, "ask again": m.askAgain, "re-enter or leave": m.recount,
+					"check": m.check, "renew": m.renew, "release": m.release, "cancel": m.cancel, "drop": m.drop, "force": m.force,
+					"replay": m.replay, "expire": m.expire, "rejoin between pages": m.rejoin,
+					"pass on": m.passOn, "open": m.open, "overtake a count": m.overtakeCount, "": m.compare,
+				})
+			})
 		})
-	})
-}
-
-type modelEntry struct {
-	id, owner           string
-	terms               Terms
-	ends                int
-	group               int // orders the holders; shared by one owner's entries
-	count               int // 0 while it waits
-	seq, remoteReleases int64
-	receipt             Receipt
+	}
 }
 
 type model struct {
-	t    *rapid.T
-	rdb  *redis.Client
-	hash string
-
-	now, serial      int
+	script
+	serial           int
 	holders, waiters []*modelEntry
 	replays          []Request // requests that must change nothing if they run again
-}
-
-func (m *model) run(o Request) Reply {
-	o.Key = modelKey
-	command := (&Script{hash: m.hash}).Command([]*Request{&o}, SideKeys{Fence: "fence"}, false)
-	result, err := m.rdb.Do(context.Background(), command...).Text()
-	if err != nil {
-		m.t.Fatal(err)
-	}
-	replies, err := SplitReplies(result, 1, nil)
-	if err != nil {
-		m.t.Fatal(err)
-	}
-	r, err := ParseReply(replies[0])
-	if err != nil {
-		m.t.Fatal(err)
-	}
-	return r
-}
-
-func (m *model) expect(o Request, want Status) Reply {
-	r := m.run(o)
-	if r.Status != want {
-		m.t.Fatalf("%s %s %s: got %s, want %s", verbNames[o.Verb], o.Subject, o.Parameters, r.Status, want)
-	}
-	return r
-}
-
-func (m *model) pick(entries []*modelEntry) *modelEntry {
-	if len(entries) == 0 {
-		m.t.Skip("nobody is there")
-	}
-	return entries[rapid.IntRange(0, len(entries)-1).Draw(m.t, "entry")]
 }
 
 // pickHolder first has a holder that was handed the lock claim it, which tells it its receipt.
@@ -118,7 +49,7 @@ func (m *model) pickHolder() *modelEntry {
 
 func (m *model) holderOf(owner string) *modelEntry {
 	for _, e := range slices.Backward(m.holders) {
-		if e.owner == owner {
+		if e.owner == owner && e.form != Sealed {
 			return e
 		}
 	}
@@ -127,10 +58,11 @@ func (m *model) holderOf(owner string) *modelEntry {
 
 func (m *model) fits(t Terms) bool {
 	owners := slices.CompactFunc(slices.Clone(m.holders), func(a, b *modelEntry) bool { return a.owner == b.owner })
-	return !slices.ContainsFunc(owners, func(h *modelEntry) bool {
-		return (h.terms.Limit == Shared) != (t.Limit == Shared) || len(owners) >= min(h.terms.Limit, t.Limit)
-	})
+	return !slices.ContainsFunc(owners, func(e *modelEntry) bool { return !coexist(t.Limit, e.terms.Limit, len(owners)+1) })
 }
+
+// coexist reports whether holders with the limits a and b may be two of n owners.
+func coexist(a, b, n int) bool { return (a == Shared) == (b == Shared) && n <= min(a, b) }
 
 func (m *model) remove(gone func(*modelEntry) bool) {
 	m.holders, m.waiters = slices.DeleteFunc(m.holders, gone), slices.DeleteFunc(m.waiters, gone)
@@ -141,32 +73,37 @@ func (m *model) advanceLine() {
 		e := m.waiters[0]
 		m.serial++
 		e.count, e.group, e.ends = 1, m.serial, min(e.ends, m.leaseEnd(e))
+		if strings.HasSuffix(e.id, string(shareMark)) {
+			e.form = Sealed
+		}
 		m.holders, m.waiters = append(m.holders, e), m.waiters[1:]
 	}
 }
 
-func (m *model) leaseEnd(e *modelEntry) int { return m.now + int(e.terms.Lease/modelTick) }
-
 func (m *model) acquire(t *rapid.T) {
 	m.serial++
-	m.ask(&modelEntry{
-		id:    fmt.Sprint("model.", m.serial),
-		owner: rapid.SampledFrom([]string{"a", "b", "c", "d", "e", "f"}).Draw(t, "owner"),
-		terms: Terms{
-			Lease: rapid.SampledFrom([]time.Duration{modelTick, 3 * modelTick, 5 * modelTick}).Draw(t, "lease"),
-			Limit: rapid.SampledFrom([]int{Shared, 2, Exclusive, 3}).Draw(t, "limit"),
-		},
-	}, rapid.IntRange(0, 3).Draw(t, "wait") < 3)
+	e := drawEntry(t, m.serial)
+	switch rapid.IntRange(0, 3).Draw(t, "kind") {
+	case 1:
+		e.form = Format1
+	case 2, 3:
+		e.id, e.terms.Limit, e.front = e.id+string(shareMark), Exclusive, rapid.Bool().Draw(t, "front")
+	}
+	m.ask(e, rapid.IntRange(0, 3).Draw(t, "wait") < 3)
 }
 
 func (m *model) askAgain(*rapid.T) { m.ask(m.pick(slices.Concat(m.holders, m.waiters)), true) }
 
 func (m *model) ask(e *modelEntry, wait bool) {
-	e.seq++
-	o := Acquire("", e.id, e.owner, e.terms.Parameters(e.seq, Queue(bit(wait))))
-	r := m.expect(o, m.decide(e, wait))
+	r := m.expect(e.nextAcquire(wait), m.decide(e, wait))
 	if r.Status != StatusGranted {
 		return
+	}
+	if r.Compact && e.form == Sealed {
+		e.form = Ordinary // a free lock is taken without a look at the id
+	}
+	if r.Reserved != (e.form == Sealed) {
+		m.t.Fatalf("%s in form %d got %+v", e.id, e.form, r)
 	}
 	if e.receipt.Text != "" && e.receipt != r.Receipt {
 		m.t.Fatalf("the receipt changed from %v to %v", e.receipt, r.Receipt)
@@ -193,7 +130,11 @@ func (m *model) decide(e *modelEntry, wait bool) Status {
 		}
 	}
 	if e.ends = m.now + modelPlace; !slices.Contains(m.waiters, e) {
-		m.waiters = append(m.waiters, e)
+		if wait && e.front {
+			m.waiters = slices.Insert(m.waiters, 0, e)
+		} else {
+			m.waiters = append(m.waiters, e)
+		}
 	}
 	switch m.advanceLine(); {
 	case e.count > 0:
@@ -205,14 +146,52 @@ func (m *model) decide(e *modelEntry, wait bool) Status {
 	return StatusBusy
 }
 
-func (e *modelEntry) request(verb Verb) Request {
-	h := Hold{Owner: e.owner, Receipt: e.receipt, Terms: &e.terms, Seq: e.seq, Count: e.count, RemoteReleases: e.remoteReleases, Compact: true}
-	return h.Request(verb)
+func (m *model) update(e *modelEntry, verb Verb) Request {
+	before := m.format()
+	r := m.expect(e.request(verb), StatusHeld)
+	after := m.format()
+	if e.form == Format1 && after == "2" || e.form == Ordinary && before != "1+" && (after == "1+" || !r.Compact) {
+		m.t.Fatalf("%s in form %d changed the format from %s to %s", verbNames[verb], e.form, before, after)
+	}
+	return e.request(verb)
 }
 
-func (m *model) update(e *modelEntry, verb Verb) Request {
-	m.expect(e.request(verb), StatusHeld)
-	return e.request(verb)
+func (m *model) format() string {
+	format, _, _ := strings.Cut(m.rdb.HGet(m.t.Context(), modelKey, "").Val(), " ")
+	return format
+}
+
+func (m *model) pickSealed() *modelEntry {
+	e := m.pickHolder()
+	if e.form != Sealed || e.passes+3 >= PartySize {
+		m.t.Skip("it cannot be passed on")
+	}
+	return e
+}
+
+// passOn has some holders of a shared place come and go, of which Redis hears only the last.
+func (m *model) passOn(t *rapid.T) {
+	e, passes := m.pickSealed(), rapid.Int64Range(1, 3).Draw(t, "passes")
+	earlier := *e
+	earlier.seq, earlier.count = e.seq+100, 2
+	e.owner, e.seq, e.count, e.passes = drawOwner(t), 1, 1, e.passes+passes
+	e.receipt = e.receipt.With(e.receipt.Fence+passes, Exclusive)
+	if rapid.IntRange(0, 3).Draw(t, "the last") == 3 {
+		m.leave(e, e.request(VerbRelease))
+		return
+	}
+	m.replays = append(m.replays, m.update(e, VerbCheck), earlier.request(VerbCount))
+
+	// Its id may be granted again, and that is another's hold.
+	earlier.receipt = e.receipt.With(e.receipt.Fence-PartySize, Exclusive)
+	m.expect(earlier.request(VerbRenew), StatusGone)
+}
+
+func (m *model) open(*rapid.T) {
+	e := m.pickSealed()
+	e.form = Opening
+	m.replays = append(m.replays, m.update(e, VerbCheck))
+	e.form = Ordinary
 }
 
 func (m *model) check(*rapid.T) { m.update(m.pickHolder(), VerbCheck) }
@@ -224,8 +203,18 @@ func (m *model) recount(t *rapid.T) {
 	m.replays = append(m.replays, m.update(e, VerbCount))
 }
 
-func (m *model) renew(*rapid.T) {
+// overtakeCount has a renewal bring a new count before the request that was sent for it.
+func (m *model) overtakeCount(t *rapid.T) {
 	e := m.pickHolder()
+	e.seq++
+	e.count = rapid.IntRange(1, 3).Draw(t, "count")
+	m.extend(e)
+	m.replays = append(m.replays, e.request(VerbCount))
+}
+
+func (m *model) renew(*rapid.T) { m.extend(m.pickHolder()) }
+
+func (m *model) extend(e *modelEntry) {
 	m.update(e, VerbRenew)
 	if e.ends = max(e.ends, m.leaseEnd(e)); e.terms.Limit != Exclusive {
 		m.advanceLine()
@@ -250,7 +239,12 @@ func (m *model) cancel(*rapid.T) {
 }
 
 func (m *model) drop(*rapid.T) {
-	e := m.holderOf(m.pick(m.holders).owner)
+	owner := m.pick(m.holders).owner
+	e := m.holderOf(owner)
+	if e == nil { // it is sealed
+		m.expect(Newest("", owner), StatusGone)
+		return
+	}
 	newest := m.expect(Newest("", e.owner), StatusFound)
 	o := Drop("", newest)
 	if e.count == 1 {
@@ -277,10 +271,8 @@ func (m *model) replay(t *rapid.T) {
 	m.run(m.replays[rapid.IntRange(0, len(m.replays)-1).Draw(t, "request")])
 }
 
-func (m *model) expire(t *rapid.T) {
-	m.now += 2
-	m.rdb.IncrBy(t.Context(), "skew", int64(time.Hour.Seconds()))
-	m.rdb.Do(t.Context(), "pexpire", modelKey, (m.rdb.PTTL(t.Context(), modelKey).Val() - time.Hour).Milliseconds())
+func (m *model) expire(*rapid.T) {
+	m.passHour()
 	m.remove(func(e *modelEntry) bool { return e.ends <= m.now })
 }
 
@@ -297,14 +289,6 @@ func (m *model) rejoin(t *rapid.T) {
 	m.expire(t)
 	m.ask(e, true)
 	m.expect(Inspect("", 1, bookmark), StatusGone)
-}
-
-func (m *model) page(size int64, bookmark string, entries []Entry) ([]Entry, string) {
-	entries, bookmark, err := ParsePage(m.expect(Inspect("", size, bookmark), StatusEntries).Page, entries)
-	if err != nil {
-		m.t.Fatal(err)
-	}
-	return entries, bookmark
 }
 
 func (m *model) compare(t *rapid.T) {
