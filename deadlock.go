@@ -25,6 +25,9 @@ const (
 	readsAtOnce = 256
 )
 
+var errInOwnDo = fmt.Errorf("%w: this goroutine is inside a Do that holds the lock; "+
+	"pass on the ctx that Do gave to fn, and use the same Client", ErrDeadlock)
+
 // searchForDeadlocks ends each of this client's waits that is the victim of a deadlock.
 func (c *Client) searchForDeadlocks() {
 	t := &c.table
@@ -54,12 +57,26 @@ func (c *Client) searchForDeadlocks() {
 		// Redis may still list a hold that has ended here, as after Close, and that will expire.
 		last := cycle[len(cycle)-1]
 		if second.Confirms(cycle) && slices.Contains(w.heldMeanwhile(dos), protocol.HoldRef{Key: last.Key, Fence: last.Holder.Fence}) {
-			w.deadlock.Store(new(c.deadlockError(cycle, len(dos.around(w)) > 0)))
-			t.mu.Lock()
-			w.notifyLocked(protocol.Notice{})
-			t.mu.Unlock()
+			t.failWait(w, c.deadlockError(cycle, len(dos.around(w)) > 0))
 		}
 	}
+}
+
+func (t *table) failWait(w *wait, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	w.deadlock.Store(&err)
+	w.notifyLocked(protocol.Notice{})
+}
+
+// waitsForOwnTurn reports whether w presents a token with which its goroutine is already inside a Do. Such
+// a wait has no place in line, so no search would find it.
+func (w *wait) waitsForOwnTurn(dos runningDos) bool {
+	maker := w.grant.state.Terms.Maker
+	return maker != "" && slices.ContainsFunc(dos.around(w), func(g *grant) bool {
+		terms := g.state.Terms
+		return terms.Maker == maker && terms.Limit == protocol.Exclusive && terms.MaxHold == 0
+	})
 }
 
 // waitsToSearch returns the waits that are slow and hold something, and the holds to begin the search with.
@@ -115,8 +132,7 @@ func (c *Client) readLocks(graph *deadlock.Graph, holds []protocol.HoldRef) (fur
 
 func (c *Client) deadlockError(cycle []deadlock.Step, inOwnDo bool) error {
 	if len(cycle) == 1 && inOwnDo {
-		return fmt.Errorf("%w: this goroutine is inside a Do that holds the lock; "+
-			"pass on the ctx that Do gave to fn, and use the same Client", ErrDeadlock)
+		return errInOwnDo
 	}
 	steps := make([]string, len(cycle))
 	for i, step := range cycle {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -135,6 +136,22 @@ func TestKindsOfDeadlock(t *testing.T) {
 		"a second client and the outer ctx": func(r *rig, one, other *reentrant.Client) {
 			r.is(one.Do(r.ctx, "a", func(context.Context) error { return other.Do(r.ctx, "a", nothing) }), reentrant.ErrDeadlock)
 		},
+		"a callee that nests with its token's ctx": func(r *rig, one, other *reentrant.Client) {
+			ctx, _ := r.lock(r.ctx, one, "a")
+			token, err := one.Token(ctx)
+			r.ok(err)
+			ctx, err = other.WithToken(r.ctx, token)
+			r.ok(err)
+			var sibling <-chan error
+			err = other.Do(ctx, "a", func(context.Context) error {
+				sibling = inBackground(func() error { return other.Do(ctx, "a", nothing) })
+				r.awaitWaits(other, 1)
+				return other.Do(ctx, "a", nothing)
+			})
+			r.is(err, reentrant.ErrDeadlock)
+			r.says(err, "pass on the ctx")
+			r.ok(receive(r, sibling))
+		},
 		"the only permit": func(r *rig, one, _ *reentrant.Client) {
 			only := reentrant.Limit(1)
 			r.is(one.Do(r.ctx, "a", func(context.Context) error { return one.Do(r.ctx, "a", nothing, only) }, only), reentrant.ErrDeadlock)
@@ -226,15 +243,22 @@ type mergedContext struct {
 func (c mergedContext) Done() <-chan struct{} { return c.ends.Done() }
 func (c mergedContext) Err() error            { return c.ends.Err() }
 
-// inOnePlace has two callers share a place in name's line, in this order.
-func (r *rig) inOnePlace(c *reentrant.Client, name string, first, second context.Context) (_, _ <-chan locked) {
+// inOnePlace has two callers share a place in the line for "b", in this order.
+func (r *rig) inOnePlace(first, second context.Context, c *reentrant.Client) (_, _ <-chan locked) {
 	r.Helper()
+	const name = "b"
 	leader := lockLater(first, c, name)
 	r.awaitLine(c, name, 1)
-	reentrant.ReopenPlace(c, name)
+	defer reentrant.KeepPlaceOpen(c, name)()
 	member := lockLater(second, c, name)
 	r.awaitLine(c, name, 2)
-	equal(r, "places", reentrant.Places(c), 1)
+	entries := 0
+	for _, field := range r.rdb.HKeys(r.ctx, "lock:"+name).Val() {
+		if strings.HasPrefix(field, "\x00e") {
+			entries++
+		}
+	}
+	equal(r, "entries of the holder and the place", entries, 2)
 	return leader, member
 }
 
@@ -244,7 +268,7 @@ func TestAMemberOfASharedPlaceIsTheOnlyOneToFail(t *testing.T) {
 	ctx, a := r.lock(r.ctx, one, "a")
 	waiter := r.holdThenAsk(other, "b")("a")
 	letWaitsAge()
-	leader, member := r.inOnePlace(one, "b", r.ctx, ctx)
+	leader, member := r.inOnePlace(r.ctx, ctx, one)
 	r.is(receive(r, member).err, reentrant.ErrDeadlock)
 	r.ok(a.Unlock())
 	r.ok(receive(r, waiter))
@@ -257,7 +281,7 @@ func TestAVictimLeavesItsSharedPlaceToTheOthers(t *testing.T) {
 	ctx, a := r.lock(r.ctx, one, "a")
 	waiter := r.holdThenAsk(other, "b")("a")
 	letWaitsAge()
-	leader, member := r.inOnePlace(one, "b", ctx, r.ctx)
+	leader, member := r.inOnePlace(ctx, r.ctx, one)
 	r.is(receive(r, leader).err, reentrant.ErrDeadlock)
 	r.ok(a.Unlock())
 	r.ok(receive(r, waiter))
@@ -269,7 +293,7 @@ func TestADeadlockBetweenTheHolderOfAPlaceAndItsMember(t *testing.T) {
 	c := r.client(reentrant.WithLease(1400 * time.Millisecond)) // less than a live place in line has left
 	_, before := r.lock(r.ctx, r.client(), "b")
 	ctx, _ := r.lock(r.ctx, c, "a")
-	leader, member := r.inOnePlace(c, "b", r.ctx, ctx)
+	leader, member := r.inOnePlace(r.ctx, ctx, c)
 	r.ok(before.Unlock())
 	b := receive(r, leader)
 	r.ok(b.err)

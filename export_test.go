@@ -38,19 +38,3 @@ func Scans(c *Client, search bool) (done func() bool) {
 		return waits.scanned > since.Add(2*scanInterval)
 	}
 }
-
-// ReopenPlace lets later callers share c's newest place in name's line, as if they had come with its first.
-func ReopenPlace(c *Client, name string) {
-	c.table.mu.Lock()
-	defer c.table.mu.Unlock()
-	leader := c.table.byName[name]
-	leader.partyLocked() // which keeps the real time
-	leader.since = leader.since.Add(time.Hour)
-}
-
-// Places returns how many places in line c has.
-func Places(c *Client) int {
-	c.table.mu.Lock()
-	defer c.table.mu.Unlock()
-	return len(c.table.waiting)
-}

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"reflect"
 	"runtime"
-	"strings"
 	"time"
 	"weak"
 
@@ -32,18 +30,6 @@ func callerOfCaller() callSite {
 	var pc [1]uintptr
 	runtime.Callers(3, pc[:])
 	return callSite(pc[0])
-}
-
-// callerOfPackage is callerOfCaller from any depth, and slower.
-func callerOfPackage() callSite {
-	var pcs [16]uintptr
-	own := reflect.TypeFor[Client]().PkgPath() + "."
-	for _, pc := range pcs[:runtime.Callers(2, pcs[:])] {
-		if frame, _ := runtime.CallersFrames([]uintptr{pc}).Next(); !strings.HasPrefix(frame.Function, own) {
-			return callSite(pc)
-		}
-	}
-	return 0
 }
 
 func (s callSite) String() string {
@@ -76,7 +62,9 @@ func (c *Client) tendAged(aged []*wait) {
 	for _, w := range aged {
 		var holds []protocol.HoldRef
 		if w.grant != nil {
-			holds = w.heldMeanwhile(dos)
+			if holds = w.heldMeanwhile(dos); w.waitsForOwnTurn(dos) {
+				t.failWait(w, errInOwnDo)
+			}
 		}
 		t.mu.Lock()
 		if g := w.grant; !w.slow && len(holds) > 0 && g.wait == w {

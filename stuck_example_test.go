@@ -20,7 +20,7 @@ func TestTheCuresForAStuckLock(t *testing.T) {
 	r := realRig(t)
 	ctx, locks := r.ctx, r.client()
 	var calls int
-	save := func(context.Context) error { calls++; return nil }
+	save := func(ctx context.Context) error { calls++; return ctx.Err() }
 	for want, cure := range []func() error{
 		func() error {
 			return locks.Do(ctx, "order:42", func(ctx context.Context) error { // this ctx hides the outer one

@@ -26,11 +26,6 @@ func (r *rig) awaitLog(book *logBook, text string) {
 	redistest.Eventually(r, "the log has "+text, func() bool { return book.count(text) > 0 })
 }
 
-func (r *rig) awaitWaits(c *reentrant.Client, n int) {
-	r.Helper()
-	redistest.Eventually(r, "the calls are waiting", func() bool { return len(c.Activity().Waits) == n })
-}
-
 func TestHoldersAndWaitersHaveALabelAndASince(t *testing.T) {
 	contract(t, func(r *rig) {
 		c, label := r.client(), strings.Repeat("\x00 \xff\n", 64)

@@ -234,7 +234,9 @@ func TestWaitersAreCountedWhileTheyWait(t *testing.T) {
 	}
 	tel.wantSeries("reentrant.waiters", series{"": 2})
 	giveUp()
-	<-results
+	if err := <-results; !errors.Is(err, context.Canceled) {
+		t.Fatalf("the waiter that gave up got %v", err)
+	}
 	tel.wantSeries("reentrant.waiters", series{"": 1})
 	if err := errors.Join(hold.Unlock(), <-results); err != nil {
 		t.Fatal(err)
