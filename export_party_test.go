@@ -8,7 +8,7 @@ func KeepPlaceOpen(c *Client, name string) (closePlace func()) {
 	t := &c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	g := t.byName[name]
+	g := t.newestLocked(name)
 	if g == nil || g.stage != sharing {
 		return nil
 	}
@@ -45,8 +45,15 @@ func PartyRefusal(c *Client, name string) error {
 	t := &c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if g := t.byName[name]; g != nil && g.party != nil {
+	if g := t.newestLocked(name); g != nil && g.party != nil {
 		return g.party.refusal
+	}
+	return nil
+}
+
+func (t *table) newestLocked(name string) *grant {
+	if first := t.byName[name]; first != nil {
+		return first.previous
 	}
 	return nil
 }

@@ -79,7 +79,7 @@ func (t *table) check(alarm protocol.Alarm) {
 	t.mu.Lock()
 	var calls []*transport.Call
 	t.alarmed = clock.Now()
-	for g := t.byName[alarm.Name]; g != nil; g = g.older {
+	for g := range t.holdsOnLocked(alarm.Name) {
 		calls = g.appendCheckLocked(calls, t.alarmed)
 	}
 	for i := 0; alarm.Covers != nil && i < len(t.due); i++ {

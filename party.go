@@ -53,7 +53,8 @@ func (g *grant) partyLocked() *party {
 // openPartyLocked returns a party that g may join, or nil.
 func (t *table) openPartyLocked(g *grant) *party {
 	leader := t.byName[g.name]
-	for i := 0; i < joinSearch && leader != nil; i, leader = i+1, leader.older {
+	for i := 0; i < joinSearch && leader != nil; i++ {
+		leader = leader.previous // a small ring comes round again, which does no harm
 		recent := leader.stage == sharing && g.since.Sub(leader.since) <= hold.ShareWindow
 		if recent && leader.state.Terms.Lease == g.state.Terms.Lease && len(leader.partyLocked().members) < protocol.PartySize-1 {
 			return leader.party

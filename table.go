@@ -15,7 +15,7 @@ type table struct {
 	client *Client
 
 	mu      sync.Mutex        // guards the fields below, and each grant's tableEntry; taken before a grant's
-	byName  map[string]*grant // the newest, from which older leads to the rest
+	byName  map[string]*grant // the first of a ring: holds, newest first, and then the rest, newest last
 	waiting map[string]*grant // by id, those that are still being acquired
 	waits   waits
 	turns   map[turnKey]*ownerStack
@@ -24,12 +24,12 @@ type table struct {
 
 // A tableEntry is a grant's place in the table.
 type tableEntry struct {
-	older, newer *grant     // of the same name
-	wait         *wait      // nil until the acquisition waits or is sent a notice, and once it is a hold
-	party        *party     // nil unless others wait in its place, or it does in theirs
-	heir         *grant     // has taken over its place or its lease; written under the grant's mutex too
-	turn         *ownerTurn // nil unless it took one
-	stage        stage
+	next, previous *grant     // in the ring of its name
+	wait           *wait      // nil until the acquisition waits or is sent a notice, and once it is a hold
+	party          *party     // nil unless others wait in its place, or it does in theirs
+	heir           *grant     // has taken over its place or its lease; written under the grant's mutex too
+	turn           *ownerTurn // nil unless it took one
+	stage          stage
 
 	heapIndex int32           // from 1; 0 when it is not in the watchdog's heap
 	wake      clock.Instant   // its key there
@@ -78,12 +78,34 @@ func (a *acquisition) add(at *attempt, mayShare bool) (asks bool) {
 }
 
 func (t *table) listLocked(g *grant, s stage) {
-	if g.older = t.byName[g.name]; g.older != nil {
-		g.older.newer = g
-	}
-	if t.byName[g.name], g.stage = g, s; s != holding {
+	if g.stage = s; s != holding {
 		t.waiting[g.id] = g
 	}
+	t.linkLocked(g)
+}
+
+// linkLocked keeps holds ahead of waiters, so that a long line does not slow the search for them.
+func (t *table) linkLocked(g *grant) {
+	first := t.byName[g.name]
+	if first == nil {
+		g.next, g.previous = g, g
+	} else {
+		g.next, g.previous = first, first.previous
+		g.next.previous, g.previous.next = g, g
+	}
+	if first == nil || g.stage == holding {
+		t.byName[g.name] = g
+	}
+}
+
+func (t *table) unlinkLocked(g *grant) {
+	if g.next == g {
+		delete(t.byName, g.name)
+	} else if t.byName[g.name] == g {
+		t.byName[g.name] = g.next
+	}
+	g.next.previous, g.previous.next = g.previous, g.next
+	g.next, g.previous = nil, nil
 }
 
 // begin makes a hold of a grant whose place has been granted. It returns false if the client is closed.
@@ -92,7 +114,10 @@ func (t *table) begin(g *grant, p *hold.Place) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.waiting, g.id)
-	g.wait, g.since, g.stage = nil, now, holding
+	if g.wait, g.since, g.stage = nil, now, holding; g.next != g {
+		t.unlinkLocked(g)
+		t.linkLocked(g)
+	}
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -131,18 +156,8 @@ func (t *table) removeLocked(g *grant) {
 	if t.unwatchLocked(g); g.stage != holding {
 		delete(t.waiting, g.id)
 	}
-	if g.older != nil {
-		g.older.newer = g.newer
-	}
-	switch {
-	case g.newer != nil:
-		g.newer.older = g.older
-	case g.older != nil:
-		t.byName[g.name] = g.older
-	default:
-		delete(t.byName, g.name)
-	}
-	g.older, g.newer, g.stage = nil, nil, unlisted
+	t.unlinkLocked(g)
+	g.stage = unlisted
 }
 
 // passTurn lets in the next Do that shares g's WithOwner ctx, if g took a turn among those.
@@ -159,12 +174,22 @@ func (t *table) holdsOn(name string) iter.Seq[*grant] {
 	return func(yield func(*grant) bool) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		for g, more := t.byName[name], true; g != nil && more; g = g.older {
-			if g.stage == holding {
-				g.mu.Lock()
-				more = yield(g)
-				g.mu.Unlock()
+		for g := range t.holdsOnLocked(name) {
+			g.mu.Lock()
+			more := yield(g)
+			if g.mu.Unlock(); !more {
+				return
 			}
+		}
+	}
+}
+
+// holdsOnLocked is holdsOn without the grants' mutexes.
+func (t *table) holdsOnLocked(name string) iter.Seq[*grant] {
+	return func(yield func(*grant) bool) {
+		first := t.byName[name]
+		for g := first; g != nil && g.stage == holding && yield(g) && g.next != first; {
+			g = g.next
 		}
 	}
 }
