@@ -32,9 +32,11 @@ linters:
             - cmp$
             - context$
             - crypto/sha1$
+            - crypto/sha256$
             - encoding/
             - errors$
             - fmt$
+            - hash/crc32$
             - io/fs$
             - iter$
             - maps$

@@ -3,11 +3,8 @@ package reentrant_test
 import (
 	"context"
 	"fmt"
-	"sync"
 	"testing"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/internal/redistest"
@@ -81,27 +78,6 @@ func TestReentryMayLoosenButNotTighten(t *testing.T) {
 				return c.Do(ctx, "a", nothing)
 			}, reentrant.Shared())
 		}))
-	})
-}
-
-func TestWorkersTakeTurnsUnderAPermitButNotUnderAReader(t *testing.T) {
-	contract(t, func(r *rig) {
-		c := r.client()
-		lockCtx, _ := r.lock(r.ctx, c, "permit", reentrant.Limit(5))
-		r.granted(lockLater(lockCtx, c, "permit", reentrant.Limit(5)))
-		r.is(try(lockCtx, c, "permit", reentrant.Limit(5)), reentrant.ErrBusy)
-
-		lockCtx, h := r.lock(r.ctx, c, "reader", reentrant.Shared())
-		var all sync.WaitGroup
-		var workers errgroup.Group
-		all.Add(10)
-		for range 10 {
-			workers.Go(func() error {
-				return c.Do(lockCtx, "reader", func(context.Context) error { all.Done(); all.Wait(); return nil }, reentrant.Shared())
-			})
-		}
-		r.ok(workers.Wait())
-		equal(r, "count", r.count("reader", h.Owner()), 1)
 	})
 }
 

@@ -50,10 +50,10 @@ func (r *rig) joinPlace(c *reentrant.Client, n int) (members []partyCaller) {
 }
 
 // partyInLine has another client take the lock, and n callers of c wait for it in one place.
-func (r *rig) partyInLine(c *reentrant.Client, n int, leaderOpts ...reentrant.LockOption) (blocker *reentrant.Hold, _ []partyCaller) {
+func (r *rig) partyInLine(c *reentrant.Client, n int) (blocker *reentrant.Hold, _ []partyCaller) {
 	r.Helper()
 	_, blocker = r.lock(r.ctx, r.client(), "a")
-	leader, closePlace := r.openPlace(c, leaderOpts...)
+	leader, closePlace := r.openPlace(c)
 	defer closePlace()
 	r.awaitWaits(c, 1)
 	return blocker, append([]partyCaller{leader}, r.joinPlace(c, n-1)...)

@@ -47,6 +47,7 @@ func TestALeaderGivesUpBeforeItIsAnswered(t *testing.T) {
 						equal(r, "the holder's fence", r.inspect(c, "a").Fence, got.hold.Fence())
 						r.is(try(r.ctx, c, "a"), reentrant.ErrBusy)
 						r.stillWaiting(members[i+1:]...)
+						r.fenceIsFromRedis(got.hold.Fence())
 						r.ok(got.hold.Unlock())
 					}
 					if turn == len(members) {

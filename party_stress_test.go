@@ -27,13 +27,14 @@ func TestAHundredThousandWaitersAreServed(t *testing.T) {
 		waiters /= 50
 	}
 	r := heavyRig(t)
-	c := r.client()
+	var waiting atomic.Int64
+	c := r.client(reentrant.WithHooks(reentrant.Hooks{Waiting: func(context.Context, reentrant.WaitEvent) { waiting.Add(1) }}))
 	_, blocker := r.lock(r.ctx, r.client(), "a")
 	var last int64 // the lock guards it
-	var workers errgroup.Group
+	workers, ctx := errgroup.WithContext(r.ctx)
 	for range waiters {
 		workers.Go(func() error {
-			return c.Do(r.ctx, "a", func(ctx context.Context) error {
+			return c.Do(ctx, "a", func(ctx context.Context) error {
 				fence, err := c.Fence(ctx, "a")
 				if err == nil && fence <= last {
 					return fmt.Errorf("fence %d came after %d", fence, last)
@@ -43,7 +44,7 @@ func TestAHundredThousandWaitersAreServed(t *testing.T) {
 			})
 		})
 	}
-	r.awaitWaits(c, waiters)
+	redistest.Eventually(r, "all wait, or one has failed", func() bool { return waiting.Load() == int64(waiters) || ctx.Err() != nil })
 	r.ok(blocker.Unlock())
 	r.ok(workers.Wait())
 	r.leavesNothing(c)

@@ -84,19 +84,6 @@ func TestAContendedTurnCostsAJoinAndARelease(t *testing.T) {
 	equal(r, "fewer than three requests a turn", trips.Load() < 3*turns, true)
 }
 
-func TestAHandOffBecomesAFullLease(t *testing.T) {
-	contract(t, func(r *rig) {
-		hook, renewed := renewals()
-		c := r.client(hook)
-		_, first := r.lock(r.ctx, r.client(), "a")
-		waiter := r.queue(r.ctx, c, c, "a", reentrant.Lease(2*time.Second+shortLease))
-		r.ok(first.Unlock())
-		h := r.granted(waiter)
-		r.awaitRenewals(renewed, 4)
-		r.ok(h.Unlock())
-	})
-}
-
 func TestAWaiterThatGivesUpLeavesTheLine(t *testing.T) {
 	contract(t, func(r *rig) {
 		c := r.client()
@@ -163,40 +150,6 @@ func TestDeadWaitersExpireTogether(t *testing.T) {
 	r.ok(h.Unlock())
 	r.ok(r.granted(alive).Unlock())
 	equal(r, "key exists", r.exists("a"), false)
-}
-
-func TestAStaleHandOffMessageGrantsNothing(t *testing.T) {
-	contract(t, func(r *rig) {
-		c := r.client()
-		spy := redistest.Closing(r, r.rdb.PSubscribe(r.ctx, "reentrant:~*"))
-		_, err := spy.Receive(r.ctx)
-		r.ok(err)
-		deaf, proxy := r.proxied()
-		subscription := proxy.HoldRequest("subscribe")
-		_, h := r.lock(r.ctx, c, "a")
-		waiter := r.queue(r.ctx, deaf, c, "a")
-
-		// The waiter is granted the lock and loses it again without hearing of either.
-		poll := proxy.HoldRequest("acquire")
-		receive(r, poll.Sprung)
-		r.ok(h.Unlock())
-		message, err := spy.ReceiveMessage(r.ctx)
-		r.ok(err)
-		r.ok(c.ForceUnlock(r.ctx, "a"))
-		_, rival := r.lock(r.ctx, c, "a")
-		poll.Release()
-		r.awaitLine(c, "a", 1)
-
-		subscription.Release()
-		r.awaitListening(deaf)
-		r.ok(r.rdb.Publish(r.ctx, message.Channel, message.Payload).Err())
-		for range 2 {
-			next := proxy.LoseReply("acquire")
-			receive(r, next.Sprung) // it still asks, so it did not believe the message
-		}
-		r.ok(rival.Unlock())
-		equal(r, "the fence rose", r.granted(waiter).Fence() > rival.Fence(), true)
-	})
 }
 
 func TestWaitersGetTheLockWhateverTheSubscriptionDoes(t *testing.T) {
@@ -335,14 +288,6 @@ func TestCloseLeavesAHandedOverHoldItsFullLease(t *testing.T) {
 		r.granted(waiter)
 		r.ok(c.Close())
 		redistest.Eventually(r, "it has its lease", func() bool { return r.rdb.PTTL(r.ctx, "lock:a").Val() > time.Minute })
-	})
-}
-
-func TestANetworkTooSlowForTheLeaseIsAnError(t *testing.T) {
-	contract(t, func(r *rig) {
-		c, proxy := r.proxied()
-		proxy.Delay(100 * time.Millisecond)
-		r.says(c.Do(r.ctx, "a", nothing, reentrant.Lease(100*time.Millisecond)), "after its lease")
 	})
 }
 

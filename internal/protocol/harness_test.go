@@ -152,7 +152,13 @@ func drawEntry(t *rapid.T, serial int) *modelEntry {
 
 func (e *modelEntry) nextAcquire(wait bool) Request {
 	e.seq++
-	return Acquire("", e.id, e.owner, e.terms.Parameters(e.seq, Queue(bit(wait)+bit(wait && e.front))))
+	queue := TryOnce
+	if wait && e.front {
+		queue = AtTheFront
+	} else if wait {
+		queue = AtTheEnd
+	}
+	return Acquire("", e.id, e.owner, e.terms.Parameters(e.seq, queue))
 }
 
 func (e *modelEntry) request(verb Verb) Request {
