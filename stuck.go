@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"strings"
 	"time"
 	"weak"
 
@@ -59,11 +58,13 @@ func (t *table) agedWaitsLocked(now clock.Instant) (aged []*wait) {
 
 // tendAged has each slow wait say what it holds, and logs each long one.
 func (c *Client) tendAged(aged []*wait) {
-	t, long := &c.table, map[string][]*wait{}
+	t, long, dos := &c.table, map[string][]*wait{}, runningDos{}
 	for _, w := range aged {
 		var holds []protocol.HoldRef
 		if w.grant != nil {
-			holds = w.heldMeanwhile()
+			if holds = w.heldMeanwhile(dos); w.waitsForOwnTurn(dos) {
+				t.failWait(w, errInOwnDo)
+			}
 		}
 		t.mu.Lock()
 		if g := w.grant; !w.slow && len(holds) > 0 && g.wait == w {
@@ -155,11 +156,4 @@ func (g *grant) reportForgottenLocked(now clock.Instant) {
 			g.client.warn(message, "name", g.name, "held", now.Sub(g.since).Round(time.Millisecond), "at", l.caller.String())
 		}
 	}
-}
-
-// cancelsThrough reports whether ctx ends when the nearest hold that it carries does. Only its
-// description shows a WithoutCancel that lies under another ctx.
-func cancelsThrough(ctx context.Context) bool {
-	description, ok := ctx.(fmt.Stringer)
-	return ctx.Done() != nil && !(ok && strings.Contains(description.String(), ".WithoutCancel"))
 }
