@@ -79,6 +79,7 @@ type Grant[T any] struct {
 	seq            int64 // of the acquisition's last request
 	epoch          int64 // of the last result that found the hold in Redis
 	remoteReleases int64 // levels known to have been released by the owner in another process
+	leaving        int32 // top levels that have been unlocked, and whose count has yet to be answered
 	downgrades     uint8 // requests that may have made it shared in Redis, or may yet: 0, 1, or 2 for more
 	compact        bool  // Redis may still have the lock compact; only speed depends on it
 	unnamed        bool  // its entry may be sealed, or name an earlier caller of its place
@@ -221,7 +222,7 @@ func (g *Grant[T]) Checked(now clock.Instant, r *protocol.Result) {
 	if g.Check(now); r.Err != nil {
 		return
 	}
-	if g.reconcile(r, 0); g.phase == Live && r.Epoch > g.epoch {
+	if g.reconcileUnasked(*r); g.phase == Live && r.Epoch > g.epoch {
 		g.lease.renewNow(now)
 	}
 }
@@ -233,7 +234,7 @@ func (g *Grant[T]) Renewed(now clock.Instant, r *protocol.Result) bool {
 	case r.Err != nil:
 		g.lease.failure = r.Err
 	default:
-		if g.reconcile(r, 0); g.leased() {
+		if g.reconcileUnasked(*r); g.leased() {
 			g.lease.renewed(r, g.receipt.Lease, g.grace())
 		}
 	}

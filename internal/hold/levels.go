@@ -186,6 +186,15 @@ func (g *Grant[T]) reconcile(r *protocol.Result, removed int64) (meant int64) {
 	return meant
 }
 
+// reconcileUnasked is reconcile for a check or a renewal. While a top level is leaving, a release elsewhere
+// may have meant that one, and only the reply to its own count can tell.
+func (g *Grant[T]) reconcileUnasked(r protocol.Result) {
+	if g.leaving > 0 {
+		r.RemoteReleases = 0
+	}
+	g.reconcile(&r, 0)
+}
+
 // An Exit is what is left to do after Unlock.
 type Exit struct {
 	Err      error // the result, if it is known without Redis
@@ -226,7 +235,9 @@ func (g *Grant[T]) Unlock(now clock.Instant, l *Level[T]) Exit {
 			g.setPhase(Releasing, nil)
 		}
 	case g.phase != Lost && !g.Local:
-		exit.Tell = TellCount
+		if exit.Tell = TellCount; exit.wasTop {
+			g.leaving++
+		}
 	}
 	return exit
 }
@@ -234,6 +245,9 @@ func (g *Grant[T]) Unlock(now clock.Instant, l *Level[T]) Exit {
 // Unlocked takes in the result of the request that exit called for, and returns Unlock's result.
 // again reports that the release must be sent once more, as LateReply explains.
 func (g *Grant[T]) Unlocked(exit Exit, r *protocol.Result) (again bool, _ error) {
+	if exit.Tell == TellCount && exit.wasTop {
+		g.leaving--
+	}
 	// After an attempt that may have run, the likely reason for "gone" is that attempt.
 	removed := r.Err == nil && r.Status == protocol.StatusGone && !r.MayHaveRun
 	switch {

@@ -164,3 +164,15 @@ func TestALateReplyIsUndoneOnlyOnceTheHoldIsOver(t *testing.T) {
 	equal(t, "the release is repeated", again, true)
 	equal(t, "released", undo(h), only(protocol.VerbCancel, protocol.VerbRelease))
 }
+
+func TestACheckThatOvertakesAnUnlockEndsNoSecondLevel(t *testing.T) {
+	h := holding(t, usualTerms)
+	exit := h.unlock(h.reenter(h.outer))
+	h.checked(releasedElsewhere(1))
+	h.renewed(releasedElsewhere(1))
+	_, err := h.unlocked(exit, releasedElsewhere(1))
+	matches(t, "Unlock", err, errs.ErrLost)
+	equal(t, "phase", h.grant.Phase(), Live)
+	h.checked(releasedElsewhere(2))
+	equal(t, "phase after another release", h.grant.Phase(), Lost)
+}
