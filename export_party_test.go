@@ -45,8 +45,8 @@ func PartyRefusal(c *Client, name string) error {
 	t := &c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if g := t.newestLocked(name); g != nil && g.party != nil {
-		return g.party.refusal
+	if g := t.newestLocked(name); g != nil && g.stage != holding {
+		return g.partyLocked().refusal
 	}
 	return nil
 }

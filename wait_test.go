@@ -218,13 +218,12 @@ func TestOneSubscriptionServesAllNames(t *testing.T) {
 func TestAWaiterRidesOutAnOutage(t *testing.T) {
 	r := realRig(t)
 	holder := r.client(reentrant.WithRecovery(shortLease))
-	c, trips := r.counted(reentrant.WithRecovery(shortLease))
+	c := r.client(reentrant.WithRecovery(shortLease))
 	_, h := r.lock(r.ctx, holder, "a", reentrant.Lease(5*time.Second))
 	waiter := r.queue(r.ctx, c, holder, "a")
 	r.awaitListening(c)
 	r.server.Kill()
-	trips.Store(0)
-	redistest.Eventually(r, "the waiter has failed", func() bool { return trips.Load() >= 1 })
+	r.awaitOutageInLine(c)
 	r.says(holder.Do(r.ctx, "a", nothing), "refused")
 	r.ok(r.server.Restart())
 	_ = h.Unlock() // it may or may not have outlasted the outage
