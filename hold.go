@@ -107,7 +107,7 @@ func (h *Hold) Context() context.Context {
 // even from a holder that was paused past its lease.
 func (h *Hold) Fence() int64 { return h.level.grant.state.Fence() }
 
-// Owner returns the token that the lock is held under. If the holder had to wait, the first call takes
+// Owner returns the owner that the lock is held under. If the holder had to wait, the first call takes
 // a round trip, which lets others present that owner.
 func (h *Hold) Owner() Owner { return h.level.grant.revealOwner() }
 
@@ -123,9 +123,10 @@ func (l *level) count() int {
 // Downgrade makes an exclusive hold shared, with no moment in which a writer could get in. The hold keeps
 // its ctx and its fence, and readers at the front of the line join it.
 //
-// It must be the hold's only level, since the others count on being alone; otherwise, and for a permit,
-// the error is [ErrInvalid]. A shared hold stays as it is. After an error from Redis, treat the hold as
-// shared, though others may still be kept out.
+// It must be the hold's only level in any process, since the others count on keeping readers out. Otherwise,
+// and for a permit, the error is [ErrInvalid] and nothing has changed. A shared hold stays as it is.
+//
+// After any other error, treat the hold as shared. Readers may still be kept out until a later call succeeds.
 func (h *Hold) Downgrade() error {
 	if h == nil {
 		return lockError("downgrade", "", ErrNotHeld)

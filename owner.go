@@ -1,6 +1,7 @@
 package reentrant
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"os"
@@ -13,15 +14,15 @@ import (
 	"github.com/reentrant/reentrant/internal/protocol"
 )
 
-// An Owner is the token that a lock is held under: 1 to 512 bytes of anything.
+// An Owner is the text that a lock is held under: 1 to 512 bytes of anything.
 type Owner string
 
 var ownerPrefix = sync.OnceValue(func() string {
-	host, _ := os.Hostname() // only a hint for people; the UUID makes the token unique
+	host, _ := os.Hostname() // only a hint for people; the UUID makes the owner unique
 	return host + "_" + strconv.Itoa(os.Getpid()) + "-"
 })
 
-// NewOwner returns a token that nobody else has: <host>_<process>-<goroutine>_<uuid>.
+// NewOwner returns an owner that nobody else has: <host>_<process>-<goroutine>_<uuid>.
 func NewOwner() Owner {
 	owner, _ := newRandom()
 	return Owner(appendOwner(nil, goid.Get(), owner))
@@ -48,7 +49,7 @@ func newRandom() (owner uuid.UUID, id protocol.Random) {
 // Whoever presents the same owner is the same holder, in any goroutine or process. Such callers do
 // not exclude each other, and each may release the others' levels with [Client.Unlock]. Only calls of
 // [Client.Do] and [Client.DoAll] that share the returned ctx take turns. Holds that ctx carries under
-// another owner are strangers to the returned ctx.
+// another owner are strangers to the returned ctx. Names in a token are not: see [Client.WithToken].
 //
 // To follow a call chain into another process, use [Client.Token] instead. With an owner, a callee takes
 // the lock anew if the caller has lost it, and its higher fence lets the caller's stale work through.
@@ -101,21 +102,31 @@ func (s *scope) namedOwner() (*Owner, error) {
 	return s.named, checkLength("owner", string(*s.named), maxOwnerBytes)
 }
 
-// levels yields the innermost level of each hold that s carries, innermost first.
+// levels yields the innermost level of each hold that s carries, innermost first. It leaves out those
+// that a later WithOwner or WithToken has made strangers.
 func (s *scope) levels(yield func(*level) bool) {
 	var renamed *Owner // by a WithOwner that came after the hold
+	var tokens *scope  // the innermost WithToken that came after the hold
 	for ; s != nil; s = s.outer {
-		switch l := s.level; {
-		case l == nil:
-			if renamed == nil && s.claims == nil {
-				renamed = s.named
-			}
-		case renamed == nil || string(*renamed) == l.grant.state.Owner:
-			if !yield(l) {
-				return
-			}
+		switch {
+		case s.claims != nil:
+			tokens = cmp.Or(tokens, s)
+		case s.level == nil:
+			renamed = cmp.Or(renamed, s.named)
+		case s.level.grant.countsUnder(renamed, tokens, s) && !yield(s.level):
+			return
 		}
 	}
+}
+
+// countsUnder reports whether g, which a ctx carries in the scope at, still counts further in.
+func (g *grant) countsUnder(renamed *Owner, tokens, at *scope) bool {
+	// Otherwise work under a stale token could use the fence of a hold that its ctx happens to carry.
+	if claim := tokens.claimWithin(at, g.client, g.name); claim != nil {
+		return claim.Maker() == g.state.Terms.Maker
+	}
+	// A token outlasts WithOwner. So must a hold that came by it, or its holder would wait for its own turn.
+	return renamed == nil || string(*renamed) == g.state.Owner || g.state.Terms.Maker != ""
 }
 
 // innermost returns the innermost level on name, whatever its state, or nil.

@@ -2,6 +2,7 @@ package reentrant
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/reentrant/reentrant/internal/protocol"
@@ -15,7 +16,7 @@ type claims struct {
 
 // Token returns text that names the live holds that ctx carries, for a callee in another process to pass
 // to [Client.WithToken]. It passes on the holds of a token that ctx was given, too. The text is safe in
-// a header, and at most 8 KiB long, which is about 50 holds.
+// a header, and at most 8 KiB long, which is room for a few dozen holds; more are [ErrInvalid].
 //
 // Whoever has the token can enter those locks, so keep it out of logs. The error is [ErrLost] if one of
 // the holds has been lost, and [ErrNotHeld] if there is none.
@@ -28,12 +29,13 @@ func (c *Client) Token(ctx context.Context) (string, error) {
 	}
 	for l := range scopeOf(ctx).levels {
 		g := l.grant
-		if live, err := l.liveLevel(); g.client != c || live == nil {
+		if g.client != c {
 			continue
-		} else if err != nil {
-			return "", lockError("token", g.name, err)
 		}
-		if err := g.reveal(); err != nil {
+		switch err := l.prepareForCallee(); {
+		case errors.Is(err, ErrNotHeld):
+			continue
+		case err != nil:
 			return "", lockError("token", g.name, err)
 		}
 		add(protocol.Claim{Key: protocol.DigestOf(g.state.Key), ID: g.id, Fence: g.state.Fence(), Owner: g.state.Owner, Depth: g.state.Terms.Depth()})
@@ -50,11 +52,26 @@ func (c *Client) Token(ctx context.Context) (string, error) {
 	return token, lockError("token", "", err)
 }
 
+// prepareForCallee lets other processes re-enter l's hold, or returns why that has ended.
+func (l *level) prepareForCallee() error {
+	if _, err := l.liveLevel(); err != nil {
+		return err
+	}
+	if err := l.grant.reveal(); err != nil {
+		return err
+	}
+	_, err := l.liveLevel() // Redis may just have said that it is gone
+	return err
+}
+
 // WithToken returns a ctx that carries the holds which a token names. It does no I/O.
 //
 // Locking one of those names with it re-enters that very grant, with its fence, or fails with [ErrLost].
-// It never takes the lock anew. Callers with the same token take turns, in whatever processes, though not
-// with the process that made it. For any other name the ctx is a stranger's.
+// It never takes the lock anew, whatever holds or owner ctx has or is given later. Ask for the caller's
+// mode: under a [Shared] hold or a [Limit], a call without that option is [ErrUpgrade].
+//
+// Callers with the same token take turns, in whatever processes, though not with the process that made it.
+// A turn lasts until the callee and its own callees have left. The token grants nothing on other names.
 //
 // A token that is damaged or too long is [ErrInvalid]. Accept tokens only from your own services.
 func (c *Client) WithToken(ctx context.Context, token string) (context.Context, error) {
@@ -70,8 +87,11 @@ func (c *Client) WithToken(ctx context.Context, token string) (context.Context, 
 }
 
 // claimOn returns what the innermost token says of name, or nil.
-func (s *scope) claimOn(c *Client, name string) *protocol.Claim {
-	for ; s != nil; s = s.outer {
+func (s *scope) claimOn(c *Client, name string) *protocol.Claim { return s.claimWithin(nil, c, name) }
+
+// claimWithin is claimOn for only the tokens that came after the scope end.
+func (s *scope) claimWithin(end *scope, c *Client, name string) *protocol.Claim {
+	for ; s != nil && s != end; s = s.outer {
 		if s.claims == nil || s.claims.client != c {
 			continue
 		}
