@@ -65,10 +65,9 @@ func ParseToken(token string) (claims []Claim, _ error) {
 	if len(token) > maxTokenBytes {
 		return nil, errs.Invalid("a token is at most %d bytes long, got %d", maxTokenBytes, len(token))
 	}
-	encoded, marked := strings.CutPrefix(token, tokenPrefix)
-	data, err := base64.RawURLEncoding.Strict().DecodeString(encoded)
+	data, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(token, tokenPrefix))
 	end := len(data) - crc32.Size
-	if !marked || err != nil || end <= 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
+	if err != nil || end <= 0 {
 		return nil, errBadToken
 	}
 	for s := (scanner{rest: string(data[:end])}); s.rest != ""; {
@@ -80,6 +79,10 @@ func ParseToken(token string) (claims []Claim, _ error) {
 		}
 		copy(c.Key[:], key)
 		claims = append(claims, c)
+	}
+	// This checks the prefix and the checksum. It also refuses line breaks, which the decoder passes over.
+	if again, _ := FormatToken(claims); again != token {
+		return nil, errBadToken
 	}
 	return claims, nil
 }
