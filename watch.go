@@ -15,8 +15,9 @@ const (
 	watchPage     = 4 // enough for most locks' holders, so that a long line is not read for nothing
 )
 
-// Watch yields a lock's state at once, and again within a second of each change of its holders, until
-// ctx ends. It may skip a state that lasts for less. A change of only the line or a count yields nothing.
+// Watch yields a lock's state at once, and again within a second of each change of its holders or its
+// mode, until ctx ends. It may skip a state that lasts for less.
+// A change of only the line or a count yields nothing.
 //
 // It rides out outages, with one warning in the log for each. It yields an error only if that cannot pass,
 // such as [ErrInvalid] or [ErrClosed], and then ends. Like [Client.Inspect], it never proves that work is safe.
@@ -56,13 +57,13 @@ func (c *Client) nextState(ctx context.Context, name string, last *State) (_ Sta
 			return State{}, false, err
 		}
 		entries, foreign, err := c.readEntries(ctx, c.config.prefix.LockKey(name), watchPage, true)
-		if err != nil || sameHolders(stateOf(entries, foreign), *last) {
+		if err != nil || !differs(stateOf(entries, foreign), *last) {
 			return State{}, false, err
 		}
 	}
 	entries, foreign, err := c.inspect(ctx, name)
 	state := stateOf(entries, foreign)
-	return state, err == nil && (last == nil || !sameHolders(state, *last)), err
+	return state, err == nil && (last == nil || differs(state, *last)), err
 }
 
 // withoutLine returns a copy that the caller of Watch cannot change.
@@ -71,6 +72,11 @@ func withoutLine(s State) State {
 	return s
 }
 
-func sameHolders(a, b State) bool {
-	return a.Mode == b.Mode && slices.EqualFunc(a.Holders, b.Holders, func(x, y Holder) bool { return x.Fence == y.Fence && x.Owner == y.Owner })
+// differs reports whether now shows other holders than last, or another mode.
+func differs(now, last State) bool {
+	if now.Fence == protocol.StandInFence {
+		return false // the lock was evicted, and its holders have yet to put it back
+	}
+	same := func(a, b Holder) bool { return a.Fence == b.Fence && a.Owner == b.Owner }
+	return now.Mode != last.Mode || !slices.EqualFunc(now.Holders, last.Holders, same)
 }
