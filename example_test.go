@@ -151,6 +151,127 @@ func ExampleWithOwner() {
 	// <nil> <nil>
 }
 
+func ExampleClient_LockAll() {
+	ctx, locks, stop := exampleLocks()
+	defer stop()
+
+	lockCtx, unlock, err := locks.LockAll(ctx, []string{"account:7", "account:3"})
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	_, held := locks.Held(lockCtx, "account:3")
+	fmt.Println(held, unlock())
+	// Output: true <nil>
+}
+
+func ExampleClient_Token() {
+	ctx, locks, stop := exampleLocks()
+	defer stop()
+
+	// The callee is usually in another process, and gets the token in a header.
+	callee := func(token string) error {
+		ctx, err := locks.WithToken(context.Background(), token)
+		if err != nil {
+			return err
+		}
+		return locks.Do(ctx, "order:42", charge)
+	}
+
+	var token string
+	err := locks.Do(ctx, "order:42", func(ctx context.Context) (err error) {
+		if token, err = locks.Token(ctx); err != nil {
+			return err
+		}
+		return callee(token)
+	})
+	fmt.Println(err)
+	fmt.Println("a late call is refused:", errors.Is(callee(token), reentrant.ErrLost))
+	// Output:
+	// charged
+	// <nil>
+	// a late call is refused: true
+}
+
+func ExampleClient_WithToken() {
+	ctx, locks, stop := exampleLocks()
+	defer stop()
+	lockCtx, caller, _ := locks.Lock(ctx, "order:42")
+	token, _ := locks.Token(lockCtx)
+
+	tokenCtx, err := locks.WithToken(context.Background(), token)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	_, callee, _ := locks.Lock(tokenCtx, "order:42")
+	fmt.Println("same fence:", callee.Fence() == caller.Fence())
+	_, _, err = locks.TryLock(tokenCtx, "order:42")
+	fmt.Println("a second callee must wait:", errors.Is(err, reentrant.ErrBusy))
+	// Output:
+	// same fence: true
+	// a second callee must wait: true
+}
+
+func ExampleClient_Watch() {
+	ctx, locks, stop := exampleLocks()
+	defer stop()
+	_, leader, _ := locks.Lock(ctx, "leader", reentrant.Label("10.0.0.7:8080"))
+
+	for state, err := range locks.Watch(ctx, "leader") {
+		if err != nil || len(state.Holders) == 0 {
+			fmt.Println("no leader:", err)
+			break
+		}
+		fmt.Println("the leader is at", state.Holders[0].Label)
+		_ = leader.Unlock()
+	}
+	// Output:
+	// the leader is at 10.0.0.7:8080
+	// no leader: <nil>
+}
+
+func ExampleHold_Downgrade() {
+	ctx, locks, stop := exampleLocks()
+	defer stop()
+
+	_, hold, _ := locks.Lock(ctx, "prices")
+	// Write the prices. Then go on reading them, with no writer in between.
+	if err := hold.Downgrade(); err != nil {
+		fmt.Println(err)
+		return
+	}
+	_, _, err := locks.TryLock(ctx, "prices", reentrant.Shared())
+	fmt.Println("a reader:", err)
+	_, _, err = locks.TryLock(ctx, "prices")
+	fmt.Println("a writer:", err)
+	// Output:
+	// a reader: <nil>
+	// a writer: reentrant: lock "prices": lock is busy
+}
+
+// While a deploy changes the limit, the lowest among the holders applies.
+func ExampleLimit_resize() {
+	ctx, locks, stop := exampleLocks()
+	defer stop()
+	_, old, _ := locks.Lock(ctx, "exports", reentrant.Limit(3))
+
+	startFiveJobs := func() (admitted int) {
+		for range 5 {
+			if _, _, err := locks.TryLock(ctx, "exports", reentrant.Limit(5)); err == nil {
+				admitted++
+			}
+		}
+		return admitted
+	}
+	fmt.Println("beside the old job:", startFiveJobs())
+	_ = old.Unlock()
+	fmt.Println("once it has gone:", startFiveJobs())
+	// Output:
+	// beside the old job: 2
+	// once it has gone: 3
+}
+
 func ExampleError() {
 	ctx, locks, stop := exampleLocks()
 	defer stop()

@@ -103,6 +103,27 @@ func TestLoseReachesEveryKindOfHold(t *testing.T) {
 		locks.Lose("a")
 		wantLost(t, mine, theirs)
 	})
+	t.Run("a callee and its caller", func(t *testing.T) {
+		t.Parallel()
+		locks := reentranttest.New(t, noRenewal)
+		caller := lock(t.Context(), t, locks, "a")
+		token, _ := locks.Token(caller)
+		ctx, _ := locks.WithToken(t.Context(), token)
+		callee := lock(ctx, t, locks, "a", reentrant.MaxWait(0))
+		locks.Lose("a")
+		wantLost(t, caller, callee)
+	})
+	t.Run("one of several names, downgraded", func(t *testing.T) {
+		t.Parallel()
+		locks := reentranttest.New(t, noRenewal)
+		lockCtx, _, err := locks.LockAll(t.Context(), []string{"a", "b"})
+		hold, _ := locks.Held(lockCtx, "a")
+		if err := errors.Join(err, hold.Downgrade()); err != nil {
+			t.Fatal(err)
+		}
+		locks.Lose("a")
+		wantLost(t, lockCtx)
+	})
 	t.Run("another goroutine's turn", func(t *testing.T) {
 		t.Parallel()
 		locks := reentranttest.New(t, noRenewal)

@@ -61,3 +61,22 @@ func TestWorkerStopsOnLoss(t *testing.T) {
 		t.Errorf("got %v, want ErrLost", err)
 	}
 }
+
+func TestCheckoutForACaller(t *testing.T) {
+	locks := reentranttest.New(t)
+	charge := func(context.Context) error { return nil }
+	callerCtx, _, _ := locks.Lock(t.Context(), "order:42")
+	token, _ := locks.Token(callerCtx)
+	ctx, err := locks.WithToken(t.Context(), token)
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	if err := checkout(ctx, locks.Client, charge); err != nil {
+		t.Error(err)
+	}
+	locks.Lose("order:42")
+	if err := checkout(ctx, locks.Client, charge); !errors.Is(err, reentrant.ErrLost) {
+		t.Errorf("got %v, want ErrLost", err)
+	}
+}
