@@ -1,4 +1,5 @@
-// Leader keeps one replica in charge, and has it stand again after it loses the lock.
+// Leader keeps one replica in charge, and has it stand again after it loses the lock. An observer
+// learns the leader's address from the lock.
 package main
 
 import (
@@ -6,6 +7,8 @@ import (
 	"errors"
 	"log"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/examples/internal/example"
@@ -17,10 +20,10 @@ const (
 )
 
 // campaign calls lead whenever this replica has the lock, until ctx ends or the client is closed.
-func campaign(ctx context.Context, locks *reentrant.Client, out *log.Logger, lead func(context.Context) error) error {
+func campaign(ctx context.Context, locks *reentrant.Client, address string, out *log.Logger, lead func(context.Context) error) error {
 	for {
 		// Each term starts from ctx: the ctx of a lost hold stays lost.
-		err := locks.Do(ctx, "leader", lead, reentrant.Lease(lease))
+		err := locks.Do(ctx, "leader", lead, reentrant.Lease(lease), reentrant.Label(address))
 		switch {
 		case errors.Is(err, reentrant.ErrClosed):
 			return err
@@ -47,10 +50,30 @@ func run(ctx context.Context, env example.Env) error {
 	replicaCtx, shutDown := context.WithCancel(ctx)
 	defer shutDown()
 
+	addresses := make(chan string)
+	var observer errgroup.Group
+	observer.Go(func() error {
+		defer shutDown()
+		return observe(replicaCtx, env.Locks, func(address string) {
+			if address != "" {
+				select {
+				case addresses <- address:
+				case <-replicaCtx.Done():
+				}
+			}
+		})
+	})
+
 	var term int
-	return campaign(replicaCtx, env.Locks, env.Out, func(termCtx context.Context) error {
+	err := campaign(replicaCtx, env.Locks, "10.0.0.7:8080", env.Out, func(termCtx context.Context) error {
 		term++
 		env.Out.Printf("leading, term %d", term)
+		select {
+		case address := <-addresses:
+			env.Out.Printf("the observer finds the leader at %s", address)
+		case <-termCtx.Done():
+			return nil
+		}
 		if term == 1 {
 			env.Out.Print("an operator forces the lock")
 			if err := env.Locks.ForceUnlock(ctx, "leader"); err != nil {
@@ -63,4 +86,6 @@ func run(ctx context.Context, env example.Env) error {
 		<-termCtx.Done()
 		return nil
 	})
+	shutDown()
+	return errors.Join(err, observer.Wait())
 }

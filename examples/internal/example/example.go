@@ -26,7 +26,12 @@ type Env struct {
 	Locks *reentrant.Client
 	Redis *redis.Client
 	Out   *log.Logger
+
+	lockOptions []reentrant.Option
 }
+
+// NewLocks returns one more client, which stands for another process. The caller must close it.
+func (e Env) NewLocks() (*reentrant.Client, error) { return reentrant.New(e.Redis, e.lockOptions...) }
 
 // A Program is the body of an example.
 type Program func(context.Context, Env) error
@@ -44,8 +49,7 @@ func Main(program Program) {
 
 // Run connects, writes a line that says to what, and runs program.
 func Run(ctx context.Context, out io.Writer, program Program) error {
-	env := Env{Out: log.New(out, "", 0)}
-	lockOptions := []reentrant.Option{reentrant.WithPrefix(Prefix)}
+	env := Env{Out: log.New(out, "", 0), lockOptions: []reentrant.Option{reentrant.WithPrefix(Prefix)}}
 
 	if url := os.Getenv("REDIS_URL"); url != "" {
 		options, err := redis.ParseURL(url)
@@ -64,13 +68,13 @@ func Run(ctx context.Context, out io.Writer, program Program) error {
 		server.ClockTTL(true)
 		env.Redis = redis.NewClient(&redis.Options{Addr: server.Addr()})
 		// miniredis cannot say that it has no replicas, and the client would warn of that.
-		lockOptions = append(lockOptions, reentrant.WithReplicas(0))
+		env.lockOptions = append(env.lockOptions, reentrant.WithReplicas(0))
 		env.Out.Print("Using an embedded miniredis. Set REDIS_URL to use a real server.")
 	}
 	defer func() { _ = env.Redis.Close() }()
 
 	var err error
-	if env.Locks, err = reentrant.New(env.Redis, lockOptions...); err != nil {
+	if env.Locks, err = env.NewLocks(); err != nil {
 		return err
 	}
 	return errors.Join(program(ctx, env), env.Locks.Close())
