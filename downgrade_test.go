@@ -100,7 +100,7 @@ func TestADeadCalleeDoesNotStopADowngrade(t *testing.T) {
 		b := r.callee(r.token(lockCtx, c))
 		r.lock(b.ctx, b.Client, "a")
 		r.ok(b.Close())
-		r.awaitCountOf(c, "a", 1)
+		r.awaitFirstHolder(c, 1)
 		r.ok(h.Downgrade())
 	})
 }
@@ -108,9 +108,8 @@ func TestADeadCalleeDoesNotStopADowngrade(t *testing.T) {
 func TestADowngradeInASharedPlaceKeepsTheRestWaiting(t *testing.T) {
 	contract(t, func(r *rig) {
 		c := r.client()
-		holders := r.waitTogether(c, "a", 4)
-		r.ok(r.granted(holders).Unlock())
-		second := r.granted(holders)
+		inside, rest := r.partyInside(c, 4)
+		second := inside.hold
 		r.ok(second.Downgrade())
 		r.awaitLine(c, "a", 2)
 		state := r.inspect(c, "a")
@@ -118,10 +117,10 @@ func TestADowngradeInASharedPlaceKeepsTheRestWaiting(t *testing.T) {
 		equal(r, "fence", state.Fence, second.Fence())
 
 		r.ok(second.Unlock())
-		third := r.granted(holders)
+		third := r.granted(rest[0].result)
 		equal(r, "mode", r.inspect(c, "a").Mode, reentrant.ModeExclusive)
 		r.ok(third.Unlock())
-		r.granted(holders)
+		r.granted(rest[1].result)
 	})
 }
 
@@ -170,7 +169,7 @@ func TestAFailedDowngradeLetsNoReaderInBesideACallee(t *testing.T) {
 	r.ok(r.server.Restart())
 	callerProxy.Heal()
 	reader := r.client(briefRecovery)
-	r.awaitCountOf(reader, "a", 1)
+	r.awaitFirstHolder(reader, 1)
 	calleeProxy.Heal()
 
 	var err error

@@ -44,7 +44,7 @@ func TestTheLowestLimitOutlastsAnEviction(t *testing.T) {
 	proxy.Refuse()
 	equal(r, "keys removed", r.rdb.Del(r.ctx, "lock:a").Val(), 1)
 	r.is(try(r.ctx, c, "a", five), reentrant.ErrBusy)
-	r.awaitCountOf(c, "a", 1)
+	r.awaitFirstHolder(c, 1)
 	r.is(try(r.ctx, c, "a", five), reentrant.ErrBusy)
 	proxy.Heal()
 	redistest.Eventually(r, "both are back", func() bool { return len(r.inspect(c, "a").Holders) == 2 })

@@ -16,10 +16,11 @@ var mayEvict = []string{"maxmemory 1gb", "maxmemory-policy volatile-lru"}
 // briefRecovery leaves holders that can reach Redis time to put their locks back.
 var briefRecovery = reentrant.WithRecovery(2 * time.Second)
 
-func (r *rig) awaitCountOf(c *reentrant.Client, name string, count int) {
+// awaitFirstHolder waits until the oldest holder of "a" has count levels.
+func (r *rig) awaitFirstHolder(c *reentrant.Client, count int) {
 	r.Helper()
 	redistest.Eventually(r, "the first holder has its count", func() bool {
-		state, _ := c.Inspect(r.ctx, name)
+		state, _ := c.Inspect(r.ctx, "a")
 		return len(state.Holders) > 0 && state.Holders[0].Count == count
 	})
 }
@@ -53,7 +54,7 @@ func TestACalleeThatGivesUpLeavesItsTurn(t *testing.T) {
 		ctx, giveUp := context.WithCancel(r.withToken(r.ctx, b, token))
 		trap := proxy.HoldReply("acquire")
 		result := lockLater(ctx, b, "a")
-		r.awaitCountOf(a, "a", 2)
+		r.awaitFirstHolder(a, 2)
 		giveUp()
 		r.is(receive(r, result).err, context.Canceled)
 		trap.Release()
@@ -96,10 +97,10 @@ func TestCalleesTakeTurnsThroughAnEviction(t *testing.T) {
 			proxy.Refuse()
 			equal(r, "keys removed", r.rdb.Del(r.ctx, "lock:a").Val(), 1)
 			r.is(next.try("a", opts...), reentrant.ErrBusy)
-			r.awaitCountOf(a, "a", 1) // the caller is back, and its callee is not
+			r.awaitFirstHolder(a, 1) // the caller is back, and its callee is not
 			r.is(next.try("a", opts...), reentrant.ErrBusy)
 			proxy.Heal()
-			r.awaitCountOf(a, "a", 2)
+			r.awaitFirstHolder(a, 2)
 			r.is(next.try("a", opts...), reentrant.ErrBusy)
 
 			r.ok(inner.Unlock())
@@ -126,7 +127,7 @@ func TestCalleesTakeTurnsThroughARestart(t *testing.T) {
 			}
 			slow.Refuse()
 			r.ok(r.server.Restart())
-			r.awaitCountOf(next.Client, "a", 1)
+			r.awaitFirstHolder(next.Client, 1)
 			r.is(next.try("a"), reentrant.ErrRecovering)
 			slow.Heal()
 

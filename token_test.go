@@ -289,38 +289,22 @@ func TestATokenFromANestedHold(t *testing.T) {
 	}
 }
 
-// waitTogether has n callers of c begin to wait for name at once, so that they can share a place, and lets them in.
-func (r *rig) waitTogether(c *reentrant.Client, name string, n int) <-chan locked {
-	other, results := r.client(), make(chan locked, n)
-	_, blocker := r.lock(r.ctx, other, name)
-	for range n {
-		go func() { results <- <-lockLater(r.ctx, c, name) }()
-	}
-	r.awaitLine(other, name, n)
-	r.ok(blocker.Unlock())
-	return results
-}
-
 func TestATokenFromAHolderOfASharedPlace(t *testing.T) {
 	contract(t, func(r *rig) {
 		a := r.client()
-		holders := r.waitTogether(a, "a", 4)
-		r.ok(r.granted(holders).Unlock()) // the next has the lock with no word to Redis
-
-		second := receive(r, holders)
-		r.ok(second.err)
+		second, rest := r.partyInside(a, 4)
 		b := r.callee(r.token(second.ctx, a))
 		_, inner := r.lock(b.ctx, b.Client, "a", reentrant.MaxWait(0))
 		equal(r, "fence", inner.Fence(), second.hold.Fence())
 		r.ok(second.hold.Unlock())
 		r.awaitLine(a, "a", 2)
-		equal(r, "holders beside the callee", len(holders), 0)
+		r.stillWaiting(rest...)
 
 		r.ok(inner.Unlock())
-		third := r.granted(holders)
+		third := r.granted(rest[0].result)
 		r.is(b.try("a"), reentrant.ErrLost)
 		r.ok(third.Unlock())
-		r.granted(holders)
+		r.granted(rest[1].result)
 	})
 }
 

@@ -110,7 +110,7 @@ func TestWatchIsSilentAboutTheLineACountAndAnEviction(t *testing.T) {
 	equal(r, "keys removed", r.rdb.Del(r.ctx, "lock:a").Val(), 1)
 	twoMoreLooks()
 	proxy.Heal()
-	r.awaitCountOf(c, "a", 2)
+	r.awaitFirstHolder(c, 2)
 	r.awaitLine(c, "a", 1)
 
 	r.ok(inner.Unlock())
