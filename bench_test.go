@@ -180,7 +180,7 @@ func withLines(b *testing.B, bench func(*testing.B, *benchLine), opts ...reentra
 			_, l.gate, err = l.client.Lock(b.Context(), "hot")
 			check(b, err)
 
-			var group sync.WaitGroup
+			var group redistest.Group
 			defer group.Wait()
 			ctx, stop := context.WithCancel(b.Context())
 			defer stop()

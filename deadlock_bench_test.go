@@ -4,7 +4,6 @@ import (
 	"context"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -57,7 +56,7 @@ func BenchmarkDeadlockSearch(b *testing.B) {
 			}))
 			c := clientOn(b, rdb, reentrant.WithLease(time.Hour))
 			ctx, cancel := context.WithCancel(b.Context())
-			var held, done sync.WaitGroup
+			var held, done redistest.Group
 			defer done.Wait()
 			defer cancel()
 			start := make(chan struct{})

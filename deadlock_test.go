@@ -201,7 +201,7 @@ func TestKindsOfDeadlock(t *testing.T) {
 			}), reentrant.ErrDeadlock)
 		},
 	}
-	var running sync.WaitGroup
+	var running redistest.Group
 	for name, test := range cases {
 		running.Go(func() {
 			t.Run(name, func(t *testing.T) {

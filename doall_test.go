@@ -67,7 +67,8 @@ func TestDoAllThatFailsUndoesOnlyItsOwnLevels(t *testing.T) {
 			err := c.DoAll(lockCtx, []string{"a", "b", "c", "d"}, func(context.Context) error { panic("ran") },
 				reentrant.MaxWait(wait), reentrant.MinHold(time.Hour), reentrant.Lease(time.Hour))
 			r.is(err, reentrant.ErrBusy)
-			lockErr, _ := errors.AsType[*reentrant.Error](err)
+			var lockErr *reentrant.Error
+			errors.As(err, &lockErr)
 			equal(r, "name", lockErr.Name, "c")
 			r.awaitGone("a")
 			r.awaitGone("d")

@@ -280,7 +280,8 @@ func ExampleError() {
 	err := locks.Do(ctx, "order:42", func(ctx context.Context) error {
 		return locks.Do(ctx, "stock", charge, reentrant.MaxWait(0))
 	})
-	if lockErr, ok := errors.AsType[*reentrant.Error](err); ok && errors.Is(lockErr, reentrant.ErrBusy) {
+	var lockErr *reentrant.Error
+	if errors.As(err, &lockErr) && errors.Is(lockErr, reentrant.ErrBusy) {
 		fmt.Println("busy:", lockErr.Name)
 	}
 	// Output: busy: stock

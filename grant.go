@@ -45,7 +45,8 @@ func (a *acquisition) newGrant(name string, claim *protocol.Claim, mayShare bool
 	s := &g.state
 	s.Observer, s.Key, s.Owner, s.Terms = g, all[:keyEnd], all[idEnd:], &c.defaults.Terms
 	if a.Terms != c.defaults.Terms || claim != nil {
-		s.Terms = new(a.Terms)
+		terms := a.Terms
+		s.Terms = &terms
 	}
 	switch {
 	case claim != nil:

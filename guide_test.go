@@ -18,11 +18,13 @@ func Example_oneLock() {
 	defer stop()
 
 	err := locks.Do(ctx, "order:42", func(ctx context.Context) error {
-		return charge(ctx) // nobody else is inside "order:42"
+		fmt.Println("nobody else is inside order:42")
+		return charge(ctx)
 	})
 
 	fmt.Println(err)
 	// Output:
+	// nobody else is inside order:42
 	// charged
 	// <nil>
 }

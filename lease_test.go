@@ -3,6 +3,7 @@ package reentrant_test
 import (
 	"context"
 	"errors"
+	"reflect"
 	"strconv"
 	"testing"
 	"time"
@@ -181,9 +182,13 @@ func TestLocksOutliveAnExhaustedPool(t *testing.T) {
 
 func TestLocksOutliveBothPoolsBeingFullForAWhile(t *testing.T) {
 	r := realRig(t)
-	rdb := redistest.Closing(t, redis.NewClient(&redis.Options{
-		Addr: r.addr, PoolSize: 1, PipelinePoolSize: 1, PoolTimeout: 10 * time.Millisecond, ReadTimeout: redistest.Patience,
-	}))
+	options := &redis.Options{Addr: r.addr, PoolSize: 1, PoolTimeout: 10 * time.Millisecond, ReadTimeout: redistest.Patience}
+	pipelinePoolSize := reflect.ValueOf(options).Elem().FieldByName("PipelinePoolSize")
+	if !pipelinePoolSize.IsValid() {
+		t.Skip("this version of go-redis has only one pool")
+	}
+	pipelinePoolSize.SetInt(1)
+	rdb := redistest.Closing(t, redis.NewClient(options))
 	hook, renewed := renewals()
 	lockCtx, h := r.lock(r.ctx, clientOn(t, rdb, hook), "a", reentrant.Lease(6*shortLease))
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,7 +19,7 @@ import (
 // burst leaves c with many idle connections.
 func (r *rig) burst(c *reentrant.Client, proxy *faultproxy.Proxy) {
 	proxy.Delay(20 * time.Millisecond)
-	var callers sync.WaitGroup
+	var callers redistest.Group
 	for _, name := range manyNames(16) {
 		callers.Go(func() {
 			for range 3 {

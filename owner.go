@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/hex"
 	"os"
 	"strconv"
 	"sync"
@@ -30,7 +31,12 @@ func NewOwner() Owner {
 
 func appendOwner(text []byte, goroutine int64, id uuid.UUID) []byte {
 	text = strconv.AppendInt(append(text, ownerPrefix()...), goroutine, 10)
-	return append(append(text, '_'), id.String()...)
+	// id.String would allocate.
+	text = hex.AppendEncode(append(text, '_'), id[:4])
+	for _, group := range [...][]byte{id[4:6], id[6:8], id[8:10], id[10:]} {
+		text = hex.AppendEncode(append(text, '-'), group)
+	}
+	return text
 }
 
 // newRandom returns the random parts of an owner and of an id, in one read and with no allocation, which

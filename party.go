@@ -99,7 +99,8 @@ func (t *table) regroupLocked(old *party, front bool) {
 	for _, member := range p.members {
 		member.party = p
 	}
-	t.promoteLocked(p, asking, new(hold.Rejoin(p.members[0].state.Terms, front)))
+	place := hold.Rejoin(p.members[0].state.Terms, front)
+	t.promoteLocked(p, asking, &place)
 	t.rosterChangedLocked(p)
 }
 
@@ -122,7 +123,8 @@ func (t *table) abandon(g *grant, place *hold.Place, ownReason bool, err error) 
 	case ownReason:
 		g.heir = p.members[0]
 		g.heir.id = g.id
-		t.promoteLocked(p, asking, new(place.Inherit(g.heir.state.Terms)))
+		inherited := place.Inherit(g.heir.state.Terms)
+		t.promoteLocked(p, asking, &inherited)
 		t.rosterChangedLocked(p)
 		return true
 	default:

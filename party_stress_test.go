@@ -71,7 +71,7 @@ func TestPartiesUnderStress(t *testing.T) {
 		s.connect(i)
 	}
 	ctx, stop := context.WithCancel(s.ctx)
-	var workers sync.WaitGroup
+	var workers redistest.Group
 	defer workers.Wait()
 	defer stop()
 	for i := range uint64(24) {

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -30,7 +29,7 @@ func startShardingProxy(t *testing.T, servers ...*redistest.Server) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var serving sync.WaitGroup
+	var serving redistest.Group
 	t.Cleanup(func() {
 		_ = listener.Close()
 		serving.Wait()

@@ -247,7 +247,8 @@ func TestErrorsNameTheirLock(t *testing.T) {
 			equal(r, "a failed Lock returns the caller's ctx", got == ctx && h == nil, true)
 			return err
 		})
-		lockErr, _ := errors.AsType[*reentrant.Error](err)
+		var lockErr *reentrant.Error
+		errors.As(err, &lockErr)
 		equal(r, "name", lockErr.Name, "inner\n")
 		equal(r, "text", err.Error(), `reentrant: lock "inner\n": lock is busy`)
 	})

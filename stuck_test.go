@@ -21,11 +21,6 @@ func nextLine() string {
 	return fmt.Sprintf("%s:%d", file, line+1)
 }
 
-func (r *rig) awaitLog(book *logBook, text string) {
-	r.Helper()
-	redistest.Eventually(r, "the log has "+text, func() bool { return book.count(text) > 0 })
-}
-
 func TestHoldersAndWaitersHaveALabelAndASince(t *testing.T) {
 	contract(t, func(r *rig) {
 		c, label := r.client(), strings.Repeat("\x00 \xff\n", 64)

@@ -23,8 +23,8 @@ var errWaitOver = errors.New("MaxWait has passed")
 // With false and no error, the caller begins again. holding says whether the acquisition has other names.
 func (a *acquisition) wait(at *attempt, holding bool) (granted bool, _ error) {
 	p, giveUpAt := &at.place, a.giveUpAt
-	// Callers that race for the same names can each get some. One that got the first waits a moment
-	// for the others to give theirs back, or nobody would win.
+	// Callers that race for names which they have in common can each get some. One that has the earlier
+	// ones waits a moment for the others to give theirs back, or nobody would win.
 	if now := clock.Now(); holding && giveUpAt != 0 && p.Last.Status == protocol.StatusBusy && p.Last.Time < raceTime {
 		giveUpAt = max(giveUpAt, now.Add(raceTime-p.Last.Time))
 	}

@@ -36,7 +36,7 @@ func (c *Client) Watch(ctx context.Context, name string) iter.Seq2[State, error]
 			case err != nil && !failing:
 				c.warn("reentrant: cannot watch a lock for now", "name", name, "error", err)
 			case changed:
-				if last = new(withoutLine(state)); !yield(state, nil) {
+				if last = withoutLine(state); !yield(state, nil) {
 					return
 				}
 			}
@@ -67,9 +67,9 @@ func (c *Client) nextState(ctx context.Context, name string, last *State) (_ Sta
 }
 
 // withoutLine returns a copy that the caller of Watch cannot change.
-func withoutLine(s State) State {
+func withoutLine(s State) *State {
 	s.Holders, s.Waiters = slices.Clone(s.Holders), nil
-	return s
+	return &s
 }
 
 // differs reports whether now shows other holders than last, or another mode.

@@ -23,11 +23,7 @@ func callee(name string) error {
 	if err != nil {
 		return err
 	}
-	ctx, err := locks.WithToken(context.Background(), os.Getenv("REENTRANT_HOLDS"))
-	if err != nil {
-		return err
-	}
-	return locks.Do(ctx, name, func(ctx context.Context) error {
+	ctx, publish := context.Background(), func(ctx context.Context) error {
 		fence, err := locks.Fence(ctx, name)
 		if err != nil {
 			return err
@@ -35,5 +31,11 @@ func callee(name string) error {
 		fmt.Println(fence)
 		_, err = bufio.NewReader(os.Stdin).ReadString('\n')
 		return err
-	})
+	}
+	if token := os.Getenv("REENTRANT_HOLDS"); token != "" {
+		if ctx, err = locks.WithToken(ctx, token); err != nil {
+			return err
+		}
+	}
+	return locks.Do(ctx, name, publish)
 }

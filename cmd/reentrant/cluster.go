@@ -32,7 +32,7 @@ func refuseClusterNode(prefix protocol.Prefix) func(context.Context, *redis.Conn
 				return reply.Err()
 			}
 		}
-		if _, refused := errors.AsType[redis.Error](err); refused {
+		if errors.As(err, new(redis.Error)) {
 			return nil // the real request will meet that too, if it matters
 		}
 		passed.Store(err == nil)

@@ -9,7 +9,8 @@ import (
 
 func TestADeadlockIsNotMerelyBusy(t *testing.T) {
 	for _, err := range []error{reentrant.ErrDeadlock, errors.Join(reentrant.ErrBusy, reentrant.ErrDeadlock)} {
-		own, _ := errors.AsType[failure](redisError(err))
+		var own failure
+		errors.As(redisError(err), &own)
 		equal(t, err.Error(), own.code, exitDeadlock)
 	}
 }

@@ -73,7 +73,7 @@ func readableBy(pipe *os.File, limit time.Duration) bool {
 	for {
 		// The kernel may overshoot by a share of the wait, so long waits go in steps.
 		wait := min(max(0, limit-monotonic()), time.Minute)
-		ready, err := unix.Ppoll(fds, new(unix.NsecToTimespec(wait.Nanoseconds())), nil)
+		ready, err := unix.Ppoll(fds, pointerTo(unix.NsecToTimespec(wait.Nanoseconds())), nil)
 		if ready > 0 || !errors.Is(err, unix.EINTR) && (err != nil || wait == 0) {
 			return ready > 0
 		}

@@ -56,7 +56,7 @@ func startGuard(job *exec.Cmd, t tenure) (*guard, error) {
 // that the hold is live now, which keeps the guard away from a job whose wrapper is well.
 func (g *guard) keepInformed(ctx context.Context, t tenure) {
 	var end atomic.Pointer[time.Time]
-	end.Store(new(t.end()))
+	end.Store(pointerTo(t.end()))
 	var last deadline
 	inform := func() (live bool) {
 		now := monotonic() // read first, so that a pause can only make the deadline earlier
@@ -78,7 +78,7 @@ func (g *guard) keepInformed(ctx context.Context, t tenure) {
 			case <-ctx.Done():
 				return
 			case <-t.renewed:
-				end.Store(new(t.end()))
+				end.Store(pointerTo(t.end()))
 			}
 		}
 	}()

@@ -114,7 +114,7 @@ func (j *job) reap() {
 		case status.Exited():
 			j.end = &ending{code: status.ExitStatus()}
 		case status.Signaled():
-			j.end = new(endedBy(status.Signal()))
+			j.end = pointerTo(endedBy(status.Signal()))
 		default:
 			j.stopped = true
 		}

@@ -77,7 +77,7 @@ func newOwnerJSON(owner reentrant.Owner) ownerJSON {
 func newActivityJSON(label string, since, now time.Time) activityJSON {
 	j := activityJSON{Label: jsonText(label), LabelBytes: exactBytes(label)}
 	if !since.IsZero() {
-		j.Since, j.Age = since.UTC(), new(age(since, now).Milliseconds())
+		j.Since, j.Age = since.UTC(), pointerTo(age(since, now).Milliseconds())
 	}
 	return j
 }

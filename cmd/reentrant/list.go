@@ -56,8 +56,8 @@ func (s *server) scan(ctx context.Context, start string) ([]string, error) {
 	var names []string
 	err := s.forEachPrimary(ctx, func(ctx context.Context, primary redis.Cmdable) error {
 		keys := primary.ScanType(ctx, 0, pattern, keysPerScan, "hash").Iterator()
-		for key := range keys.Vals(ctx) {
-			name := s.prefix.Name(key)
+		for keys.Next(ctx) {
+			name := s.prefix.Name(keys.Val())
 			mu.Lock()
 			names = append(names, name)
 			mu.Unlock()

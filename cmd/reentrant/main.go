@@ -74,3 +74,5 @@ func version() string {
 	}
 	return "unknown"
 }
+
+func pointerTo[T any](value T) *T { return &value }

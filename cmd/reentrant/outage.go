@@ -36,13 +36,14 @@ func throughOutage(ctx context.Context, wait time.Duration, try func(left time.D
 
 // isOutage tells a server that may yet come up from one that refuses us, as for a wrong password.
 func isOutage(err error) bool {
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+	if errors.As(err, new(*tls.CertificateVerificationError)) {
 		return false // it may come inside a timeout, because go-redis keeps dialling
 	}
-	if op, ok := errors.AsType[*net.OpError](err); ok {
+	var op *net.OpError
+	if errors.As(err, &op) {
 		return op.Op != "remote error" // that is a TLS alert
 	}
-	_, network := errors.AsType[net.Error](err)
+	network := errors.As(err, new(net.Error))
 	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		redis.IsClusterDownError(err) || redis.IsMasterDownError(err) || redis.IsMaxClientsError(err) ||
 		strings.Contains(err.Error(), "the cluster has no primary") // the library has no sentinel for it

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -65,7 +64,8 @@ func (c *runCommand) Run(s *server) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	hold, err := c.acquireUnlessSignalled(ctx, cancel, s, outer, signals)
-	own, _ := errors.AsType[failure](err)
+	var own failure
+	errors.As(err, &own)
 	switch busy := own.code == exitBusy; {
 	case busy && c.Quiet:
 		return ending{code: int(c.BusyExit)}
@@ -143,11 +143,14 @@ func (c *runCommand) acquireUnlessSignalled(
 		done <- err
 	}()
 	if !c.Quiet {
-		var announcing sync.WaitGroup
-		defer announcing.Wait() // so that it says nothing once the job runs
+		announced := make(chan struct{})
+		defer func() { <-announced }() // so that it says nothing once the job runs
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
-		announcing.Go(func() { s.sayWhoIsInTheWay(ctx, c.Name, outer.fence) })
+		go func() {
+			defer close(announced)
+			s.sayWhoIsInTheWay(ctx, c.Name, outer.fence)
+		}()
 	}
 
 	select {
@@ -169,7 +172,7 @@ func (c *runCommand) acquire(ctx context.Context, s *server, outer nesting) (hol
 	if c.Wait == nil {
 		return c.lock(ctx, s, outer, nil)
 	}
-	s.warnings.giveUpAt.Store(new(time.Now().Add(*c.Wait)))
+	s.warnings.giveUpAt.Store(pointerTo(time.Now().Add(*c.Wait)))
 	err = throughOutage(ctx, *c.Wait, func(left time.Duration) (err error) {
 		hold, err = c.lock(ctx, s, outer, &left)
 		return err
@@ -191,7 +194,7 @@ func (c *runCommand) lock(ctx context.Context, s *server, outer nesting, wait *t
 			return hold, err
 		}
 		if wait != nil {
-			wait = new(max(0, *wait-time.Since(began)))
+			wait = pointerTo(max(0, *wait-time.Since(began)))
 		}
 	}
 	_, hold, err := s.locks.Lock(ctx, c.Name, c.options(wait)...)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"io"
 	"log"
 	"testing"
 
@@ -25,7 +26,7 @@ a reader finds 3 of 3 pages`)
 
 func TestAnotherReaderDelaysARebuildButNotARead(t *testing.T) {
 	locks := reentranttest.New(t)
-	c := &catalog{locks: locks.Client, log: log.New(t.Output(), "", 0)}
+	c := &catalog{locks: locks.Client, log: log.New(io.Discard, "", 0)}
 	ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
 	defer cancel()
 	read := func() error {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
 	"log"
 	"slices"
 	"testing"
@@ -30,7 +31,7 @@ func TestAStandbyTakesOverAndLeadsUntilClosed(t *testing.T) {
 	locks := reentranttest.New(t)
 	resign := locks.Busy("leader")
 	result := exampletest.Queue(t, locks.Client, "leader", func() error {
-		return campaign(t.Context(), locks.Client, "standby", log.New(t.Output(), "", 0), func(ctx context.Context) error {
+		return campaign(t.Context(), locks.Client, "standby", log.New(io.Discard, "", 0), func(ctx context.Context) error {
 			<-ctx.Done()
 			return context.Cause(ctx)
 		})

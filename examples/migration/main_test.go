@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
 	"log"
 	"testing"
 
@@ -26,7 +27,7 @@ all 3 are ready`)
 func TestAReplicaInLineShutsDownWithoutMigrating(t *testing.T) {
 	locks := reentranttest.New(t)
 	locks.Busy("migration")
-	db := &database{log: log.New(t.Output(), "", 0), onBegin: func(step string) { t.Errorf("began %q without the lock", step) }}
+	db := &database{log: log.New(io.Discard, "", 0), onBegin: func(step string) { t.Errorf("began %q without the lock", step) }}
 	ctx, shutDown := context.WithCancel(t.Context())
 	result := exampletest.Queue(t, locks.Client, "migration", func() error { return migrate(ctx, locks.Client, db) })
 

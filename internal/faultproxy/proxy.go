@@ -9,6 +9,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/reentrant/reentrant/internal/redistest"
 )
 
 // A Proxy relays to one server at a time. Its methods may be called at any time from any goroutine.
@@ -16,7 +18,7 @@ type Proxy struct {
 	Addr string
 
 	ctx    context.Context
-	relays sync.WaitGroup
+	relays redistest.Group
 
 	mu        sync.Mutex // guards the fields below, and those of each link
 	target    string

@@ -2,8 +2,8 @@ package transport
 
 import (
 	"context"
+	"fmt"
 	"reflect"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -43,11 +43,14 @@ func classifyClient(rdb redis.UniversalClient) (cluster clusterClient, _ error) 
 		return nil, errs.Invalid("the Redis client is nil")
 	}
 	const instead = "pass a *redis.Client or a *redis.ClusterClient"
-	switch inner := unwrap(rdb).(type) {
-	case *redis.Ring, *redis.MultiDBClient:
+	inner := unwrap(rdb)
+	switch fmt.Sprintf("%T", inner) { // by name, because older versions of go-redis lack some of these
+	case "*redis.Ring", "*redis.MultiDBClient":
 		return nil, errs.Invalid("a Ring or MultiDBClient (%T) moves keys between servers, so two callers could hold one lock: %s", rdb, instead)
-	case *redis.AutoPipeliner:
+	case "*redis.AutoPipeliner":
 		return nil, errs.Invalid("an AutoPipeliner cannot confirm replication: pass the client under it")
+	}
+	switch inner := inner.(type) {
 	case clusterClient:
 		cluster = inner
 	case *redis.Client:
@@ -66,17 +69,6 @@ func isFailover(client *redis.Client) bool {
 	return client != nil && client.Options().Addr == "FailoverClient"
 }
 
-// cloneClient returns a client of the same server that has connections of its own.
-func cloneClient(client *redis.Client) *redis.Client {
-	o := client.Options()
-	return redis.NewClient(&redis.Options{
-		Network: o.Network, Addr: o.Addr, Dialer: o.Dialer, OnConnect: o.OnConnect, Protocol: o.Protocol, DB: o.DB,
-		Username: o.Username, Password: o.Password, CredentialsProvider: o.CredentialsProvider,
-		CredentialsProviderContext: o.CredentialsProviderContext, StreamingCredentialsProvider: o.StreamingCredentialsProvider,
-		ReadTimeout: attemptTimeout,
-	})
-}
-
 // A onceCmd is a command that go-redis does not send again by itself. The transport must know of
 // every attempt.
 type onceCmd struct{ *redis.StringCmd }
@@ -87,30 +79,4 @@ func queueOnce(pipe redis.Pipeliner, args ...any) *redis.StringCmd {
 	cmd := redis.NewStringCmd(context.Background(), args...)
 	_ = pipe.Process(context.Background(), onceCmd{cmd}) // only queues
 	return cmd
-}
-
-// dropIdleConnections makes the next round trips use new connections. go-redis finds out that a
-// connection is dead, or leads to a former primary, only by using it, and one at a time. It has no
-// call to empty a pool, but it drops a connection on which a write times out.
-func dropIdleConnections(client *redis.Client) {
-	stats := client.PoolStats()
-	idle := stats.IdleConns
-	if pipeline := stats.PipelineStats; pipeline != nil {
-		// Pipelines spill into the main pool only when their own is used up.
-		size := client.Options().PipelinePoolSize
-		if size <= 0 {
-			size = redis.DefaultPipelinePoolSize
-		}
-		if int(pipeline.TotalConns-pipeline.IdleConns) < size {
-			idle = pipeline.IdleConns
-		}
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
-	defer cancel()
-	impatient := client.WithTimeout(time.Nanosecond)
-	for range idle {
-		pipe := impatient.Pipeline()
-		queueOnce(pipe, "ping")
-		_, _ = pipe.Exec(ctx) // meant to fail
-	}
 }

@@ -72,9 +72,9 @@ func (n *node) runMonitor() {
 
 // surveyInBackground has no worker to give up on a silent connection, and the client may have no timeout.
 func (n *node) surveyInBackground() error {
-	rdb := n.rdb
-	if n.client != nil {
-		rdb = n.client.WithTimeout(attemptTimeout)
+	rdb := n.clientForUpkeep()
+	if client, ok := unwrap(rdb).(*redis.Client); ok {
+		rdb = client.WithTimeout(attemptTimeout)
 	}
 	err := n.survey(context.Background(), rdb, false)
 	if isTimeout(err) {

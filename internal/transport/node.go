@@ -32,6 +32,7 @@ type node struct {
 	layout   atomic.Pointer[layout] // nil until the server has been asked
 	looks    singleflight.Group     // lets round trips share the looks that they must wait for
 	monitor  monitor
+	spare    spare
 
 	mu        sync.Mutex // guards the fields below
 	tracker   primary.Tracker
@@ -40,7 +41,10 @@ type node struct {
 
 func newNode(t *Transport, rdb redis.UniversalClient) *node {
 	n := &node{Transport: t, rdb: rdb, recordKey: t.Prefix.RecordKey(0)}
-	n.client, _ = unwrap(rdb).(*redis.Client)
+	if n.client, _ = unwrap(rdb).(*redis.Client); n.client != nil {
+		size, _, _ := pipelinePool(n.client)
+		n.spare.sharesPool = size == 0
+	}
 	n.tracker.Settings = primary.Settings{Replicas: t.Replicas, Recovery: t.Recovery, Sentinel: isFailover(n.client)}
 	weigh := func(c *Call) int { return c.Weight() }
 	n.foreground = batch.Batcher[*Call]{

@@ -48,7 +48,11 @@ type scriptCall struct {
 }
 
 func (n *node) newRoundTrip(calls []*Call, plan primary.Plan) *roundTrip {
-	trip := &roundTrip{pipe: n.rdb.Pipeline(), plan: plan, sent: clock.Now()}
+	rdb := n.rdb
+	if calls[0].inBackground() {
+		rdb = n.clientForUpkeep()
+	}
+	trip := &roundTrip{pipe: rdb.Pipeline(), plan: plan, sent: clock.Now()}
 	layout, script := n.layout.Load(), n.Scripts.For(plan.Eviction)
 	layout.assignSlots(calls)
 	slices.SortStableFunc(calls, func(a, b *Call) int {

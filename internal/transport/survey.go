@@ -37,7 +37,7 @@ func (n *node) surveyIfNeeded(ctx context.Context) error {
 	if !n.currentPlan().SurveyFirst {
 		return nil
 	}
-	err := n.survey(ctx, n.rdb, true)
+	err := n.survey(ctx, n.clientForUpkeep(), true)
 	if err == nil {
 		n.startMonitor()
 	}

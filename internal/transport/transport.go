@@ -87,6 +87,15 @@ func (t *Transport) Start(calls ...*Call) {
 	t.single.add(calls)
 }
 
+// TakesTogether reports whether so many acquisitions, started together, are expected to share a script call.
+func (t *Transport) TakesTogether(acquisitions int) bool {
+	if t.single == nil || acquisitions > protocol.CallWeight/2 {
+		return false
+	}
+	l := t.single.layout.Load()
+	return l != nil && l.together && !l.bySlot
+}
+
 // AnsweredSince reports whether key's server has answered any round trip since then.
 func (t *Transport) AnsweredSince(key string, then clock.Instant) bool {
 	n := t.single
