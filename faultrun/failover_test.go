@@ -50,6 +50,7 @@ func (r *run) beginFailover(g group) *failover {
 	r.failOverAfter(time.Second)
 	f.vigil = r.beginVigil(g)
 	r.failovers = append(r.failovers, f)
+	r.rushToQuota()
 	return f
 }
 

@@ -31,13 +31,16 @@ func TestFaultRun(t *testing.T) {
 	redistest.Require(t)
 	match, err := regexp.Compile(*only)
 	must(t, err)
-	// The short run leaves the processor to whatever else the machine is doing.
-	l := load{binary: buildWorker(t, nil), seed: *seed, mixes: 4, crowds: 1, pause: 50 * time.Millisecond, lease: time.Second}
+	l := load{binary: buildWorker(t, nil), seed: *seed, mixes: 4, crowds: 1, tangles: 1, pause: 100 * time.Millisecond, lease: time.Second}
 	if *long {
-		l.mixes, l.pause = 6, 0
+		l.mixes, l.pause = 6, 300*time.Millisecond // its rushes make most of the operations
 	}
 	s := newSummary(*seed)
-	t.Cleanup(func() { fmt.Print(s) })
+	t.Cleanup(func() {
+		if fmt.Print(s); *only == "" && !t.Failed() && s.operations > 0 && !s.tally.Complete() {
+			t.Error("one of the workers' actions never succeeded")
+		}
+	})
 
 	var runs sync.WaitGroup
 	defer runs.Wait()
@@ -60,10 +63,12 @@ func TestFaultRun(t *testing.T) {
 			for done, f := range plan.faults {
 				at := r.aim(random)
 				t.Logf("%.3f: %s at %s, worker %d", history.Now().Seconds(), f.name, at.name, at.victim.config.Worker)
+				r.quota = plan.operations * (done + 1) / len(plan.faults)
+				r.rushToQuota()
 				f.inject(r, at)
 				s.count(f)
 				r.endFault()
-				r.awaitOperations(plan.operations * (done + 1) / len(plan.faults))
+				r.awaitQuota()
 			}
 			r.finish()
 		})
@@ -76,11 +81,4 @@ func TestFaultRun(t *testing.T) {
 // runBeside starts a subtest at once. These mostly wait, and t.Parallel would run only one per core.
 func runBeside(t *testing.T, subtests *sync.WaitGroup, name string, test func(*testing.T)) {
 	subtests.Go(func() { t.Run(name, test) })
-}
-
-// awaitOperations takes as long as the machine needs, provided that the count keeps rising.
-func (r *run) awaitOperations(n int) {
-	for done := r.log.Operations(); done < n; done = r.log.Operations() {
-		r.await("operations go on", func() bool { return r.log.Operations() > done })
-	}
 }

@@ -16,6 +16,7 @@ func (r *run) arrive(g group) {
 		slices.Repeat([]worker.Lane{{Job: worker.Crowd, Names: []string{g.spare()}}}, r.crowds),
 	)
 	r.start(r.newcomer)
+	r.rushToQuota()
 }
 
 // dismissNewcomer lets its calls return, and has it close its client and look for leaks.

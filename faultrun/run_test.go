@@ -3,6 +3,7 @@
 package faultrun
 
 import (
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"testing"
@@ -43,12 +44,12 @@ func namesOf(groups []group, names func(group) []string) (joined []string) {
 
 // A load is what the clients of a run do besides following orders.
 type load struct {
-	binary        string
-	seed          uint64
-	mixes, crowds int // lanes in each victim
-	pause         time.Duration
-	lease         time.Duration // of ordered holds
-	flaws         worker.Flaws
+	binary                 string
+	seed                   uint64
+	mixes, crowds, tangles int // lanes in each victim
+	pause                  time.Duration
+	lease                  time.Duration // of ordered holds
+	flaws                  worker.Flaws
 }
 
 // A run is one deployment under load.
@@ -62,6 +63,7 @@ type run struct {
 	counters  *worker.Counters
 	processes history.ID
 	lastOrder history.ID
+	quota     int // of operations, by the end of the present fault
 
 	log        history.Log
 	vigil      *vigil // of the present fault, if it has one
@@ -86,8 +88,13 @@ func startRun(d *deployment, l load) *run {
 		t.Cleanup(c.kill)
 		r.clients = append(r.clients, c)
 	}
-	for _, c := range r.clients[:victims] {
-		c.config.Lanes = l.victimLanes()
+	var sockets []string
+	for range victims {
+		sockets = append(sockets, "@faultrun-"+rand.Text()) // abstract, so a killed process leaves no file
+	}
+	r.clients[victims+1].config.Peers = sockets
+	for i, c := range r.clients[:victims] {
+		c.config.Lanes, c.config.Socket, c.config.Peers = l.victimLanes(i), sockets[i], sockets
 		c.routeThroughProxies(d.addresses())
 		r.start(c)
 	}
@@ -102,11 +109,12 @@ func (r *run) running() []*client {
 	return slices.DeleteFunc(slices.Clone(r.clients), func(c *client) bool { return !c.running() })
 }
 
-func (l load) victimLanes() []worker.Lane {
+func (l load) victimLanes(i int) []worker.Lane {
 	names := namesOf(groups, group.contended)
 	return slices.Concat(
 		slices.Repeat([]worker.Lane{{Job: worker.Mix, Names: names}}, l.mixes),
 		slices.Repeat([]worker.Lane{{Job: worker.Crowd, Names: names}}, l.crowds),
+		slices.Repeat([]worker.Lane{tangleLane(i)}, l.tangles),
 	)
 }
 
@@ -144,17 +152,21 @@ func (r *run) awaitService() {
 	for _, g := range groups {
 		r.shardOf(g)
 	}
-	healed := history.Now()
+	healed, rushed := history.Now(), history.Time(0)
 	for _, c := range r.running() {
 		i := c.config.Worker
 		for j, lane := range c.config.Lanes {
-			if lane.Job == worker.Keep {
+			if lane.Job == worker.Keep || lane.Job == worker.Tangle { // a round of deadlocks takes seconds
 				continue
 			}
 			for _, name := range lane.Names {
 				r.await(fmt.Sprintf("worker %d is served, in lane %d and with %s", i, j, name), func() bool {
+					if now := history.Now(); now > rushed+serviceRushInterval {
+						rushed = now
+						r.rush(serviceRush)
+					}
 					return r.log.GrantedSince(healed, func(s history.Seat) bool { return s.Worker == i && s.Lane == j }) &&
-						r.log.GrantedSince(healed, func(s history.Seat) bool { return s.Worker == i && s.Name == name })
+						r.log.GrantedSince(healed, func(s history.Seat) bool { return s.Worker == i && s.Name == name && s.Lane != history.Callee })
 				})
 			}
 		}
@@ -170,6 +182,7 @@ func (r *run) inspect(name string) reentrant.State {
 // finish lets every call return, and fails the test if anything is left in Redis or in a process.
 func (r *run) finish() {
 	r.t.Helper()
+	r.awaitDeadlock()
 	for _, c := range r.running() {
 		c.order(worker.Order{Verb: worker.Drain})
 	}

@@ -23,14 +23,15 @@ type summary struct {
 	seed  uint64
 	began time.Time
 
-	mu                         sync.Mutex // guards the fields below
-	server                     string
-	faults                     map[string]int
-	operations, grants, losses int
-	writes, staleAccesses      int
-	violations                 int
-	ordeals, kept              map[ordeal]int
-	waitersMoved               map[pace][]time.Duration
+	mu                    sync.Mutex // guards the fields below
+	server                string
+	faults                map[string]int
+	operations            int
+	tally                 history.Tally
+	writes, staleAccesses int
+	violations            int
+	ordeals, kept         map[ordeal]int
+	waitersMoved          map[pace][]time.Duration
 }
 
 func newSummary(seed uint64) *summary {
@@ -68,14 +69,7 @@ func (s *summary) add(r *run) {
 	s.writes += counters.Writes
 	s.staleAccesses += counters.Refused
 	s.violations += len(violations)
-	for _, a := range attempts {
-		if a.Granted != 0 {
-			s.grants++
-		}
-		if a.Outcome == history.Lost {
-			s.losses++
-		}
-	}
+	s.tally.Add(attempts)
 	for _, f := range r.failovers {
 		if f.recovered != 0 {
 			s.addFailoverLocked(r, f, f.waitersMoved(attempts))
@@ -140,7 +134,11 @@ func (s *summary) String() string {
 		fmt.Fprintf(&text, "%-12s%s\n", label, fmt.Sprintf(format, args...))
 	}
 	line("fault run", "seed %d, %s, %v", s.seed, s.server, time.Since(s.began).Round(time.Second))
-	line("operations", "%d, with %d grants and %d losses", s.operations, s.grants, s.losses)
+	line("operations", "%d, with %d grants and %d losses", s.operations, s.tally.Grants, s.tally.Losses)
+	line("", "%d hand-offs within a process, %d permits beside another limit", s.tally.HandOffs, s.tally.MixedLimits)
+	line("", "%d downgrades, which %d readers joined", s.tally.Downgrades, s.tally.JoinedReaders)
+	line("", "%d re-entries by token, %d stale tokens refused", s.tally.Callees, s.tally.StaleTokens)
+	line("", "%d deadlocks broken", s.tally.Deadlocks)
 	line("counters", "%d fenced writes, %d stale accesses refused", s.writes, s.staleAccesses)
 	total := 0
 	for n := range maps.Values(s.faults) {

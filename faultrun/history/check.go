@@ -23,6 +23,8 @@ const (
 	BadReentry Breach = "a re-entry has the wrong fence or count"
 	NotTold    Breach = "a holder was not told of its loss"
 	CutOff     Breach = "the minority of a partition granted a lock"
+	NoCycle    Breach = "ErrDeadlock came with no cycle, or too soon"
+	TwoVictims Breach = "one deadlock had two victims"
 	LostUpdate Breach = "a fenced counter lost an update"
 	Undecided  Breach = "the search for an order timed out"
 )
@@ -47,16 +49,16 @@ func (v Violation) String() string { return fmt.Sprintf("%s on %s: %s", v.Breach
 
 // Check returns the violations in a history, which it may reorder.
 func Check(attempts []Attempt) []Violation {
-	slices.SortFunc(attempts, func(a, b Attempt) int { return cmp.Or(cmp.Compare(a.Granted, b.Granted), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(attempts, byGrant)
 	holdsByName, violations := foldLevels(attempts)
 	for _, holds := range holdsByName {
 		violations = append(violations, checkOrder(holds)...)
 	}
-	return violations
+	return append(violations, checkDeadlocks(attempts, holdsByName)...)
 }
 
 // foldLevels checks the re-entries, and returns the outermost holds, each live for as long as any of
-// its levels. Both attempts and the result are in the order of their grants.
+// its levels, in whatever process. Both attempts and the result are in the order of their grants.
 func foldLevels(attempts []Attempt) (holdsByName map[string][]Attempt, violations []Violation) {
 	type level struct {
 		*Attempt
@@ -77,11 +79,12 @@ func foldLevels(attempts []Attempt) (holdsByName map[string][]Attempt, violation
 		levels[a.ID] = &level{Attempt: &a, outermost: parent.outermost}
 		parent.outermost.LastLive = max(parent.outermost.LastLive, a.LastLive)
 
-		takesTurns := parent.outermost.Limit != Shared
+		// A callee's count depends on whether its caller and the callees before it have left.
+		takesTurns, counted := a.Limit != Shared, a.Lane != Callee
 		switch {
 		case takesTurns && a.Granted <= parent.lastChild.LastLive:
 			violations = append(violations, Violate(Conflict, parent.lastChild, a))
-		case a.Fence != parent.Fence, takesTurns && a.Count != parent.Count+1:
+		case a.Fence != parent.Fence, takesTurns && counted && a.Count != parent.Count+1:
 			violations = append(violations, Violate(BadReentry, *parent.Attempt, a))
 		}
 		parent.lastChild = a

@@ -13,6 +13,7 @@ type Log struct {
 	lastGrant  map[Seat]Time
 	latest     map[string]ID // by name
 	operations int
+	deadlock   Time
 }
 
 // Put records a report.
@@ -22,11 +23,14 @@ func (l *Log) Put(a Attempt) {
 	if l.attempts == nil {
 		l.attempts, l.lastGrant, l.latest = map[ID]Attempt{}, map[Seat]Time{}, map[string]ID{}
 	}
-	if _, known := l.attempts[a.ID]; !known {
+	if a.returned() && !l.attempts[a.ID].returned() {
 		l.operations++
 	}
 	if a.Outcome == Released || a.Outcome == Lost {
 		l.operations++
+	}
+	if a.Outcome == Deadlocked {
+		l.deadlock = max(l.deadlock, a.Ended)
 	}
 	l.attempts[a.ID] = a
 	l.lastGrant[a.Seat] = max(l.lastGrant[a.Seat], a.Granted)
@@ -35,7 +39,7 @@ func (l *Log) Put(a Attempt) {
 	}
 }
 
-// Get returns an attempt. It is the zero Attempt until the acquisition has returned.
+// Get returns an attempt. It is the zero Attempt until it has been reported.
 func (l *Log) Get(id ID) Attempt {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -54,6 +58,13 @@ func (l *Log) Operations() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.operations
+}
+
+// LastDeadlock returns when a call last returned ErrDeadlock.
+func (l *Log) LastDeadlock() Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.deadlock
 }
 
 // GrantedSince reports whether any of the chosen seats has had a grant after t.

@@ -11,9 +11,13 @@ const searchLimit = time.Minute
 
 // lockState is one name, as a lock on one machine would keep it.
 type lockState struct {
-	holders []ID
-	limit   int
+	holders []holder
 	fence   int64
+}
+
+type holder struct {
+	id    ID
+	limit int
 }
 
 // A step is an operation of the model. It reports whether the state allows it.
@@ -24,27 +28,34 @@ var lockModel = porcupine.Model{
 	Step: func(state, input, _ any) (bool, any) { return input.(step)(state.(lockState)) },
 	Equal: func(x, y any) bool {
 		a, b := x.(lockState), y.(lockState)
-		return a.fence == b.fence && a.limit == b.limit && slices.Equal(a.holders, b.holders)
+		return a.fence == b.fence && slices.Equal(a.holders, b.holders)
 	},
 }
 
+// enter keeps readers apart from permits, and passes nobody's limit.
 func (a Attempt) enter(s lockState) (bool, lockState) {
-	fits := len(s.holders) == 0 || (a.Limit == s.limit && len(s.holders) < a.Limit)
-	if !fits || a.Fence <= s.fence {
+	objects := func(h holder) bool {
+		return (h.limit == Shared) != (a.Limit == Shared) || len(s.holders) >= min(h.limit, a.Limit)
+	}
+	if slices.ContainsFunc(s.holders, objects) || a.Fence <= s.fence {
 		return false, s
 	}
-	s.limit, s.fence = a.Limit, a.Fence
-	s.holders = append(slices.Clip(s.holders), a.ID)
+	return true, lockState{append(slices.Clip(s.holders), holder{a.ID, a.Limit}), a.Fence}
+}
+
+// downgrade finds only a itself among the holders, since that is exclusive.
+func (a Attempt) downgrade(s lockState) (bool, lockState) {
+	s.holders = []holder{{a.ID, Shared}}
 	return true, s
 }
 
 func (a Attempt) leave(s lockState) (bool, lockState) {
-	s.holders = slices.DeleteFunc(slices.Clone(s.holders), func(id ID) bool { return id == a.ID })
+	s.holders = slices.DeleteFunc(slices.Clone(s.holders), func(h holder) bool { return h.id == a.ID })
 	return true, s
 }
 
-// linearize looks for an order of one name's holds that the model allows. Redis made each grant at
-// some moment during the call, and the holder stayed until it last saw its ctx live.
+// linearize looks for an order of one name's holds that the model allows. Each grant was made at some
+// moment during the call, by Redis or by the holder before. The holder stayed until it last saw its ctx live.
 func linearize(holds []Attempt) porcupine.CheckResult {
 	var operations []porcupine.Operation
 	add := func(s step, from, to Time) {
@@ -52,6 +63,9 @@ func linearize(holds []Attempt) porcupine.CheckResult {
 	}
 	for _, h := range holds {
 		add(h.enter, h.Asked, h.Granted)
+		if h.Downgraded != 0 && h.Downgraded <= h.LastLive {
+			add(h.downgrade, h.Downgraded, h.Downgraded)
+		}
 		add(h.leave, h.LastLive+1, h.LastLive+1)
 	}
 	return porcupine.CheckOperationsTimeout(lockModel, operations, searchLimit)

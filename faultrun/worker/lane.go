@@ -4,6 +4,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -28,10 +29,11 @@ type Job uint8
 
 // The jobs.
 const (
-	Mix   Job = iota // every mode and way in, with short leases
-	Keep             // hold one name for good, with the default lease
-	Relay            // wait for one name and pass it on, with the default lease
-	Crowd            // many goroutines ask for one name at once, all on the same terms
+	Mix    Job = iota // every mode and way in, with short leases
+	Keep              // hold one name for good, with the default lease
+	Relay             // wait for one name and pass it on, with the default lease
+	Crowd             // many goroutines ask for one name at once, all on the same terms
+	Tangle            // take the second of two names under the first
 )
 
 type lane struct {
@@ -47,14 +49,18 @@ func (l lane) run(working context.Context, config Lane) {
 		switch name := config.Names[0]; config.Job {
 		case Mix:
 			outcome = l.mix(config.Names)
+			l.throttle.pause(working, l.Pause)
 		case Keep:
-			outcome = l.holdPlainly(name, func(s *section) { s.stay(working.Done()) })
+			outcome = l.holdPlainly(name, func(s *section) { s.stay(working.Done(), witnessInterval) })
 		case Relay:
-			outcome = l.holdPlainly(name, func(*section) { time.Sleep(lookInterval) })
+			outcome = l.holdPlainly(name, func(*section) { time.Sleep(witnessInterval) })
 		case Crowd:
 			outcome = l.crowd(pick(l.random, config.Names...))
+			l.throttle.pause(working, l.Pause*crowdSize/2) // so that a crowd is not most of the load
+		case Tangle:
+			outcome = l.tangle(working, name, config.Names[1])
 		}
-		if time.Sleep(l.Pause); outcome == history.Refused {
+		if outcome == history.Refused {
 			time.Sleep(refusalPause)
 		}
 	}
@@ -83,7 +89,7 @@ func (l lane) holdAsOrdered(order Order, release <-chan struct{}) {
 	s.attempts[0].ID = order.ID
 	ctx := reentrant.WithOwner(context.Background(), Owner(order.ID))
 	s.run(ctx, l.viaDo(order.Name, reentrant.Lease(order.Lease)), func(s *section) {
-		l.counters.increment(order.Name, s.attempts[0].Fence, func() { s.stay(release) })
+		l.counters.increment(order.Name, s.attempts[0].Fence, func() { s.stay(release, lookInterval) })
 	})
 }
 
@@ -133,7 +139,6 @@ func (l lane) crowd(name string) history.Outcome {
 		})
 	}
 	members.Wait()
-	time.Sleep(l.Pause * crowdSize / 2) // so that a crowd is not most of the load
 	return outcomes[0]
 }
 
@@ -153,9 +158,7 @@ func (l lane) work(s *section) {
 	a := s.attempts[l.random.IntN(len(s.attempts))]
 	switch roll := l.random.IntN(10_000); {
 	case roll < 2: // long enough to be renewed
-		long, cancel := context.WithTimeout(context.Background(), a.Lease/2)
-		defer cancel()
-		s.stay(long.Done())
+		s.stayFor(context.Background(), a.Lease/2)
 	case roll < 2000 && a.Count < maxDepth:
 		l.reenter(s.ctx, a)
 	case roll < 2500 && a.Parent == 0:
@@ -165,10 +168,35 @@ func (l lane) work(s *section) {
 			workers.Go(func() { forked.reenter(s.ctx, a) })
 		}
 		workers.Wait()
-	case roll < 6000 && a.Limit == history.Exclusive:
+	case roll < 2500:
+	case roll < 2800 && (a.Parent == 0 || a.Lane == history.Callee) && len(l.Peers) > 0:
+		l.callOut(s, a)
+	case roll < 3300 && a.Parent == 0 && a.Limit == history.Exclusive:
+		l.downgrade(s, a)
+	case roll < 6500 && a.Limit == history.Exclusive && a.Lane != history.Callee: // callees share a fence
 		l.counters.increment(a.Name, a.Fence, func() {})
 	case roll >= 9000:
 		time.Sleep(time.Millisecond)
+	}
+}
+
+// downgrade stays on for a moment as a reader, so that others can join.
+func (l lane) downgrade(s *section, a history.Attempt) {
+	h, live := l.locks.Held(s.ctx, a.Name)
+	if !live {
+		return
+	}
+	s.report(func(other *history.Attempt) {
+		if other.ID == a.ID {
+			other.Downgraded = history.Now()
+		}
+	})
+	if err := h.Downgrade(); errors.Is(err, reentrant.ErrInvalid) {
+		must(err) // the hold has one level, so no fault explains that
+	}
+	time.Sleep(2 * time.Millisecond)
+	if a.Limit = history.Shared; l.random.IntN(4) == 0 {
+		l.reenter(s.ctx, a)
 	}
 }
 

@@ -11,7 +11,11 @@ import (
 	"github.com/reentrant/reentrant/faultrun/history"
 )
 
-const lookInterval = 10 * time.Millisecond
+const (
+	lookInterval = 10 * time.Millisecond
+	// witnessInterval is longer, or the witness would be most of an idle run's load.
+	witnessInterval = 50 * time.Millisecond
+)
 
 // An entrance runs fn under a lock, by one of the API's ways in.
 type entrance func(ctx context.Context, fn func(context.Context) error) error
@@ -37,11 +41,18 @@ func (s *section) run(ctx context.Context, enter entrance, work func(*section)) 
 		}
 		return nil
 	})
-	if outcome == history.Released && errors.Is(err, reentrant.ErrLost) {
+	ended, lost := history.Now(), errors.Is(err, reentrant.ErrLost)
+	switch {
+	case outcome == history.Released && lost:
 		outcome = history.Lost
+	case errors.Is(err, reentrant.ErrDeadlock):
+		outcome = history.Deadlocked
+	case lost:
+		outcome = history.Stale
 	}
+	s.throttle.spend(2 * len(s.attempts))
 	s.report(func(a *history.Attempt) {
-		if a.Outcome = outcome; err != nil {
+		if a.Outcome, a.Ended = outcome, ended; err != nil {
 			a.Err = err.Error()
 		}
 	})
@@ -74,14 +85,21 @@ func (s *section) look() bool {
 }
 
 // stay keeps looking until done is closed or the ctx ends.
-func (s *section) stay(done <-chan struct{}) {
+func (s *section) stay(done <-chan struct{}, interval time.Duration) {
 	for s.look() {
 		select {
 		case <-done:
 			return
-		case <-time.After(lookInterval):
+		case <-time.After(interval):
 		}
 	}
+}
+
+// stayFor is stay for d, unless ctx ends first.
+func (s *section) stayFor(ctx context.Context, d time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	s.stay(ctx.Done(), lookInterval)
 }
 
 func (s *section) report(change func(*history.Attempt)) {

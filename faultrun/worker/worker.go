@@ -33,10 +33,12 @@ type Config struct {
 	FirstID history.ID
 	Seed    uint64
 	Servers Servers
-	Counter string // the address of the fenced counters' server
+	Counter string   // the address of the fenced counters' server
+	Socket  string   // where it takes calls with a token, if anywhere
+	Peers   []string // the sockets that it calls
 
 	Lanes        []Lane
-	Pause        time.Duration // between a lane's calls
+	Pause        time.Duration // between a lane's calls, except in a rush
 	LocalReentry bool
 	Flaws        Flaws
 }
@@ -64,12 +66,14 @@ type Lane struct {
 	Names []string
 }
 
-// An Order directs one hold, so that a fault can be sure to meet a holder or a waiter.
+// An Order directs the load, or one hold so that a fault can be sure to meet a holder or a waiter.
 type Order struct {
 	Verb  Verb
 	ID    history.ID
 	Name  string
 	Lease time.Duration
+
+	Operations int // of a Rush
 }
 
 // A Verb is what an Order asks for.
@@ -79,6 +83,7 @@ type Verb uint8
 const (
 	Hold    Verb = iota // wait for the name, and keep it until Release or its loss
 	Release             // end the Hold with the same ID
+	Rush                // let the lanes make some operations with no pause
 	Drain               // let every call return, then close the output
 )
 
@@ -88,6 +93,7 @@ type worker struct {
 	counters *Counters
 	reports  *gob.Encoder
 	lastID   atomic.Int64
+	throttle throttle
 }
 
 // Run works until in ends, and fails if a goroutine is then left.
@@ -129,6 +135,7 @@ func (w *worker) obey(orders *gob.Decoder) error {
 	var calls sync.WaitGroup
 	working, drain := context.WithCancel(context.Background())
 	defer drain()
+	defer w.serveCalls()()
 	for i, config := range w.Lanes {
 		l := lane{worker: w, index: i, random: rand.New(rand.NewPCG(w.Seed, uint64(i)))} //nolint:gosec // must follow the seed
 		calls.Go(func() { l.run(working, config) })
@@ -146,6 +153,8 @@ func (w *worker) obey(orders *gob.Decoder) error {
 			calls.Go(func() { lane{worker: w, index: len(w.Lanes)}.holdAsOrdered(order, release) })
 		case Release:
 			close(releases[order.ID])
+		case Rush:
+			w.throttle.rush(order.Operations)
 		case Drain:
 			drain()
 			calls.Wait()
