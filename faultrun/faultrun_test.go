@@ -37,7 +37,7 @@ func TestFaultRun(t *testing.T) {
 	}
 	s := newSummary(*seed)
 	t.Cleanup(func() {
-		if fmt.Print(s); *only == "" && !t.Failed() && s.operations > 0 && !s.tally.Complete() {
+		if fmt.Print(s); *only == "" && !t.Failed() && s.runs == len(topologies) && !s.tally.Complete() {
 			t.Error("one of the workers' actions never succeeded")
 		}
 	})

@@ -26,7 +26,7 @@ type summary struct {
 	mu                    sync.Mutex // guards the fields below
 	server                string
 	faults                map[string]int
-	operations            int
+	runs, operations      int
 	tally                 history.Tally
 	writes, staleAccesses int
 	violations            int
@@ -65,6 +65,7 @@ func (s *summary) add(r *run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.server = redistest.Describe(r.nodes[0].rdb)
+	s.runs++
 	s.operations += r.log.Operations()
 	s.writes += counters.Writes
 	s.staleAccesses += counters.Refused

@@ -44,12 +44,12 @@ func callee(fence int64, from, to Time) Attempt {
 	return a
 }
 
-// tangle is two holds, and under each a wait for the other's name from 1 s on.
-func tangle(first, second Outcome, end Time) []Attempt {
+// tangle is two holds, and under each a wait for the other's name from 1 s on. The first is a victim.
+func tangle(second Outcome, end Time) []Attempt {
 	n, m := held(Exclusive, 1, 10, 20), held(Exclusive, 1, 10, 20)
 	m.Name = "m"
 	return []Attempt{n, m,
-		{Seat: m.Seat, Within: 1, Asked: time.Second, Ended: end, Outcome: first},
+		{Seat: m.Seat, Within: 1, Asked: time.Second, Ended: end, Outcome: Deadlocked},
 		{Seat: n.Seat, Within: 2, Asked: time.Second, Ended: end, Outcome: second},
 	}
 }
@@ -102,12 +102,12 @@ func TestCheck(t *testing.T) {
 		"a token takes a lock anew": {attempts: []Attempt{held(Exclusive, 1, 10, 15), callee(2, 20, 25)}, want: BadReentry},
 		"a stale token gets in":     {attempts: []Attempt{held(Exclusive, 1, 10, 15), held(Exclusive, 2, 20, 25), callee(1, 30, 35)}, want: Conflict},
 
-		"a deadlock":                {attempts: tangle(Deadlocked, Open, 3*time.Second)},
-		"a deadlock too soon":       {attempts: tangle(Deadlocked, Open, 1500*time.Millisecond), want: NoCycle},
-		"two victims":               {attempts: tangle(Deadlocked, Deadlocked, 3*time.Second), want: TwoVictims},
-		"no other waiter":           {attempts: tangle(Deadlocked, Open, 3*time.Second)[:3], want: NoCycle},
+		"a deadlock":                {attempts: tangle(Open, 3*time.Second)},
+		"a deadlock too soon":       {attempts: tangle(Open, 1500*time.Millisecond), want: NoCycle},
+		"two victims":               {attempts: tangle(Deadlocked, 3*time.Second), want: TwoVictims},
+		"no other waiter":           {attempts: tangle(Open, 3*time.Second)[:3], want: NoCycle},
 		"nothing held":              {attempts: []Attempt{{Asked: 1, Ended: 3 * time.Second, Outcome: Deadlocked}}, want: NoCycle},
-		"the other waiter has gone": {attempts: append(tangle(Deadlocked, Open, 3*time.Second), Attempt{Seat: Seat{Name: "m"}, Limit: Exclusive, Fence: 2, Asked: 30, Granted: 40, LastLive: 50}), want: NoCycle},
+		"the other waiter has gone": {attempts: append(tangle(Open, 3*time.Second), Attempt{Seat: Seat{Name: "m"}, Limit: Exclusive, Fence: 2, Asked: 30, Granted: 40, LastLive: 50}), want: NoCycle},
 
 		"legal across windows":   {attempts: between(held(Shared, 1, 10, late), held(Shared, late, late, late))},
 		"holders across windows": {attempts: between(held(Shared, 1, 10, late), held(Exclusive, late, late, late)), want: Conflict},

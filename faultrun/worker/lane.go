@@ -168,8 +168,7 @@ func (l lane) work(s *section) {
 			workers.Go(func() { forked.reenter(s.ctx, a) })
 		}
 		workers.Wait()
-	case roll < 2500:
-	case roll < 2800 && (a.Parent == 0 || a.Lane == history.Callee) && len(l.Peers) > 0:
+	case roll < 2800 && (a.Parent == 0 || a.Lane == history.Callee) && a.Count < maxDepth && len(l.Peers) > 0:
 		l.callOut(s, a)
 	case roll < 3300 && a.Parent == 0 && a.Limit == history.Exclusive:
 		l.downgrade(s, a)
@@ -194,7 +193,7 @@ func (l lane) downgrade(s *section, a history.Attempt) {
 	if err := h.Downgrade(); errors.Is(err, reentrant.ErrInvalid) {
 		must(err) // the hold has one level, so no fault explains that
 	}
-	time.Sleep(2 * time.Millisecond)
+	time.Sleep(5 * time.Millisecond)
 	if a.Limit = history.Shared; l.random.IntN(4) == 0 {
 		l.reenter(s.ctx, a)
 	}
