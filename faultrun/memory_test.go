@@ -20,10 +20,11 @@ const (
 	policyNews = 2 * time.Second
 
 	// The cache turns over about twice a second, so a lock is soon among its oldest keys.
-	cacheBytes  = 4 << 20
-	valueBytes  = 7 << 10
-	batchKeys   = 10
-	batchPeriod = 10 * time.Millisecond
+	cacheBytes   = 4 << 20
+	valueBytes   = 7 << 10
+	keyPeriod    = time.Millisecond
+	largestBatch = 500
+	batchPeriod  = 10 * time.Millisecond
 
 	// lastingPressure leaves time for a waiter to find that a lock has gone.
 	lastingPressure = 2 * time.Second
@@ -109,11 +110,14 @@ func (r *run) fillCache(n node, g group) (stop func()) {
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		value, ticks := strings.Repeat("v", valueBytes), time.Tick(batchPeriod)
-		for batch := 0; ctx.Err() == nil; batch++ {
+		began, ticks := time.Now(), time.Tick(batchPeriod)
+		for written := 0; ctx.Err() == nil; {
+			// A slow machine gets larger batches, and SETRANGE makes a large value from a small request.
 			pipe := n.rdb.Pipeline()
-			for i := range batchKeys {
-				pipe.Set(ctx, g.name(fmt.Sprint("cached", batch*batchKeys+i)), value, time.Hour)
+			for due := min(1+int(time.Since(began)/keyPeriod), written+largestBatch); written < due; written++ {
+				key := g.name(fmt.Sprint("cached", written))
+				pipe.SetRange(ctx, key, valueBytes, "v")
+				pipe.Expire(ctx, key, time.Hour)
 			}
 			_, _ = pipe.Exec(ctx) // if no write gets through, the wait for evictions fails
 			<-ticks

@@ -20,6 +20,7 @@ type vigil struct {
 	group      group
 	fence      int64 // of the hold, before
 	fenceAfter int64
+	hold       history.ID
 	began      history.Time
 	recovered  history.Time // 0 until then
 }
@@ -32,6 +33,7 @@ type survival struct {
 func (r *run) beginVigil(g group) *vigil {
 	r.t.Helper()
 	r.vigil = &vigil{group: g, fence: r.keptFence(g), began: history.Now()}
+	r.vigil.hold = r.log.Latest(g.kept()).ID
 	return r.vigil
 }
 
@@ -47,7 +49,9 @@ func (r *run) endVigil() {
 	if v := r.vigil; v != nil {
 		recovered := history.Now()
 		v.fenceAfter = r.keptFence(v.group)
-		v.recovered, r.vigil = recovered, nil
+		if v.recovered, r.vigil = recovered, nil; !v.kept() {
+			r.t.Log("the witness lost ", r.log.Get(v.hold))
+		}
 	}
 }
 
