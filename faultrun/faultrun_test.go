@@ -31,9 +31,9 @@ func TestFaultRun(t *testing.T) {
 	redistest.Require(t)
 	match, err := regexp.Compile(*only)
 	must(t, err)
-	l := load{binary: buildWorker(t, nil), seed: *seed, mixes: 4, crowds: 1, tangles: 1, pause: 100 * time.Millisecond, lease: time.Second}
+	l := load{binary: buildWorker(t, nil), seed: *seed, mixes: 4, crowds: 1, tangles: 1, pause: 250 * time.Millisecond, lease: time.Second}
 	if *long {
-		l.mixes, l.pause = 6, 300*time.Millisecond // its rushes make most of the operations
+		l.mixes, l.crowds, l.pause = 8, 3, time.Second // its rushes make most of the operations
 	}
 	s := newSummary(*seed)
 	t.Cleanup(func() {

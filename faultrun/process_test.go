@@ -3,6 +3,7 @@
 package faultrun
 
 import (
+	"bufio"
 	"encoding/gob"
 	"io"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/reentrant/reentrant/faultrun/history"
 	"github.com/reentrant/reentrant/faultrun/worker"
@@ -53,6 +55,7 @@ func (c *client) start(firstID history.ID) {
 	c.cmd = exec.CommandContext(c.t.Context(), c.binary) //nolint:gosec // our own binary
 	c.cmd.Stderr = &c.stderr
 	c.cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE")) // or each exit takes a second
+	c.cmd.Env = append(c.cmd.Env, "GOGC=400")
 	redistest.DieWithParent(c.cmd)
 	input, err := c.cmd.StdinPipe()
 	must(c.t, err)
@@ -64,7 +67,7 @@ func (c *client) start(firstID history.ID) {
 	c.config.FirstID = firstID
 	c.config.Seed++
 	must(c.t, c.orders.Encode(c.config))
-	reports := gob.NewDecoder(output)
+	reports := gob.NewDecoder(bufio.NewReaderSize(unhurried{output}, pipeBytes))
 	started := reports.Decode(new(history.Attempt))
 	go func() {
 		defer close(c.drained)
@@ -79,6 +82,17 @@ func (c *client) start(firstID history.ID) {
 	if started != nil {
 		c.t.Fatalf("worker %d did not start: %v", c.config.Worker, c.reap())
 	}
+}
+
+// pipeBytes is what a pipe holds.
+const pipeBytes = 64 << 10
+
+// An unhurried reader lets reports gather. To wake for each would cost as much as the locks do.
+type unhurried struct{ io.Reader }
+
+func (u unhurried) Read(p []byte) (int, error) {
+	time.Sleep(5 * time.Millisecond)
+	return u.Reader.Read(p)
 }
 
 func (c *client) order(o worker.Order) { must(c.t, c.orders.Encode(o)) }
