@@ -65,3 +65,8 @@ func TestBrokenLocksAreCaught(t *testing.T) {
 		})
 	}
 }
+
+// runBeside starts a subtest at once. These mostly wait, and t.Parallel would run only one per core.
+func runBeside(t *testing.T, subtests *sync.WaitGroup, name string, test func(*testing.T)) {
+	subtests.Go(func() { t.Run(name, test) })
+}

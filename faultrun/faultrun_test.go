@@ -42,23 +42,29 @@ func TestFaultRun(t *testing.T) {
 		}
 	})
 
-	var runs sync.WaitGroup
+	// Starting processes holds up this one, and so the proxies. No fault begins until all have started.
+	var runs, starting sync.WaitGroup
+	starting.Add(len(topologies))
 	defer runs.Wait()
 	matched := false
 	for i, top := range topologies {
 		random := rand.New(rand.NewPCG(*seed, uint64(i))) //nolint:gosec // must follow the seed
 		plan := top.plan(random, match)
+		started := sync.OnceFunc(starting.Done)
 		if len(plan.faults) == 0 {
+			started()
 			continue
 		}
 		matched = true
-		runBeside(t, &runs, top.name, func(t *testing.T) {
+		test := func(t *testing.T) {
 			if rest := withoutPartitions(plan.faults); len(rest) < len(plan.faults) && !redistest.CanPartition() {
 				t.Run("partitions", func(t *testing.T) { redistest.RequirePartitions(t) })
 				plan.faults = rest
 			}
 			r := startRun(top.start(t), l)
 			defer s.add(r) // a run that gets stuck is checked too
+			started()
+			starting.Wait()
 			r.awaitService()
 			for done, f := range plan.faults {
 				at := r.aim(random)
@@ -71,14 +77,13 @@ func TestFaultRun(t *testing.T) {
 				r.awaitQuota()
 			}
 			r.finish()
+		}
+		runs.Go(func() {
+			defer started() // it may have been left out, or have failed to start
+			t.Run(top.name, test)
 		})
 	}
 	if !matched {
 		t.Errorf("no fault's name matches %q", match)
 	}
-}
-
-// runBeside starts a subtest at once. These mostly wait, and t.Parallel would run only one per core.
-func runBeside(t *testing.T, subtests *sync.WaitGroup, name string, test func(*testing.T)) {
-	subtests.Go(func() { t.Run(name, test) })
 }
