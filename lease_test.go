@@ -180,14 +180,23 @@ func TestLocksOutliveAnExhaustedPool(t *testing.T) {
 	r.ok(lockCtx.Err())
 }
 
+// smallestPools returns options for one connection in each pool, and whether go-redis has one for pipelines.
+func (r *rig) smallestPools() (_ *redis.Options, two bool) {
+	options := &redis.Options{Addr: r.addr, PoolSize: 1}
+	size := reflect.ValueOf(options).Elem().FieldByName("PipelinePoolSize")
+	if size.IsValid() {
+		size.SetInt(1)
+	}
+	return options, size.IsValid()
+}
+
 func TestLocksOutliveBothPoolsBeingFullForAWhile(t *testing.T) {
 	r := realRig(t)
-	options := &redis.Options{Addr: r.addr, PoolSize: 1, PoolTimeout: 10 * time.Millisecond, ReadTimeout: redistest.Patience}
-	pipelinePoolSize := reflect.ValueOf(options).Elem().FieldByName("PipelinePoolSize")
-	if !pipelinePoolSize.IsValid() {
+	options, two := r.smallestPools()
+	if !two {
 		t.Skip("this version of go-redis has only one pool")
 	}
-	pipelinePoolSize.SetInt(1)
+	options.PoolTimeout, options.ReadTimeout = 10*time.Millisecond, redistest.Patience
 	rdb := redistest.Closing(t, redis.NewClient(options))
 	hook, renewed := renewals()
 	lockCtx, h := r.lock(r.ctx, clientOn(t, rdb, hook), "a", reentrant.Lease(6*shortLease))

@@ -104,7 +104,8 @@ func TestACountThatChangedAfterTheSnapshotIsPutBack(t *testing.T) {
 // After enough failed dials, go-redis's pools try only once a second. A new client does not wait that long.
 func TestAHolderReportsARestartAfterALongOutageInTime(t *testing.T) {
 	r := realRig(t)
-	rdb := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: r.addr, PoolSize: 1, PipelinePoolSize: 1}))
+	options, _ := r.smallestPools()
+	rdb := redistest.Closing(t, redis.NewClient(options))
 	c := clientOn(t, rdb, shortRecovery)
 	lockCtx, _ := r.lock(r.ctx, c, "a")
 	r.awaitSubscribed(c)

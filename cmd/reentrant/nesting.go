@@ -29,7 +29,8 @@ type holdTerms struct {
 
 // A nesting is what a run inherits from the holders around it, as it bears on that run's lock.
 type nesting struct {
-	token       string // empty if there are none
+	token       string           // empty if there are none
+	claims      []protocol.Claim // of the token
 	terms       []holdTerms
 	key, server string // of this run's lock, as in holdTerms
 	fence       int64  // of the token's hold on that key, or 0
@@ -48,6 +49,7 @@ func readNesting(s *server, name string) (nesting, error) {
 		}
 		return n, usageError(fmt.Errorf("%s: %w", holdsVariable, err))
 	}
+	n.claims = claims
 	if i := slices.IndexFunc(claims, func(c protocol.Claim) bool { return c.Key == protocol.DigestOf(key) }); i >= 0 {
 		n.fence = claims[i].Fence
 	}
@@ -99,15 +101,15 @@ func (n nesting) reenter(ctx context.Context, s *server, name string, opts []ree
 }
 
 // environment returns the entries for a job that runs under the inherited holds and h.
-func (n nesting) environment(s *server, h *reentrant.Hold, grace time.Duration) (_ []string, err error) {
-	ctx := h.Context()
-	if n.token != "" {
-		if ctx, err = s.locks.WithToken(ctx, n.token); err != nil {
-			return nil, err
-		}
-	}
-	token, err := s.locks.Token(ctx)
+func (n nesting) environment(s *server, h *reentrant.Hold, grace time.Duration) ([]string, error) {
+	token, err := s.locks.Token(h.Context())
 	if err != nil {
+		return nil, err
+	}
+	// h may be on another server than the inherited hold of its name, and then takes that one's place.
+	claims, _ := protocol.ParseToken(token) // the library has just made it
+	inherited := slices.DeleteFunc(slices.Clone(n.claims), func(c protocol.Claim) bool { return c.Key == claims[0].Key })
+	if token, err = protocol.FormatToken(append(claims[:1], inherited...)); err != nil {
 		return nil, err
 	}
 	own := holdTerms{n.key, n.server, h.Fence(), grace}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"time"
 
@@ -18,10 +19,15 @@ const outagePoll = 200 * time.Millisecond
 // rides out an outage only for a waiter that is already in line.
 func throughOutage(ctx context.Context, wait time.Duration, try func(left time.Duration) error) error {
 	giveUpAt := time.Now().Add(wait)
+	var err error
 	for left := wait; ; {
-		err := try(left)
-		if err == nil || !isOutage(err) {
-			return err
+		next := try(left)
+		if next == nil || !isOutage(next) {
+			return next
+		}
+		// The last attempt may have too little time to find out what the earlier ones did.
+		if err == nil || !errors.Is(next, os.ErrDeadlineExceeded) {
+			err = next
 		}
 		select {
 		case <-ctx.Done():

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 
@@ -55,12 +56,18 @@ func classifyClient(rdb redis.UniversalClient) (cluster clusterClient, _ error) 
 		cluster = inner
 	case *redis.Client:
 	default:
-		// With no keys this does no I/O, and only a client of several servers objects.
-		if rdb.Watch(context.Background(), func(*redis.Tx) error { return nil }) != nil {
+		if hasSeveralServers(rdb) {
 			return nil, errs.Invalid("%T hides a client of several servers: %s", rdb, instead)
 		}
 	}
 	return cluster, nil
+}
+
+// hasSeveralServers relies on Watch with no keys, to which only such a client objects. It does no I/O.
+func hasSeveralServers(rdb redis.UniversalClient) bool {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel() // or older versions of go-redis would connect to send UNWATCH
+	return rdb.Watch(ended, func(*redis.Tx) error { return nil }) != nil
 }
 
 // isFailover reports whether a client finds its primary through Sentinel. go-redis gives no other
@@ -79,4 +86,16 @@ func queueOnce(pipe redis.Pipeliner, args ...any) *redis.StringCmd {
 	cmd := redis.NewStringCmd(context.Background(), args...)
 	_ = pipe.Process(context.Background(), onceCmd{cmd}) // only queues
 	return cmd
+}
+
+// exec sends a pipeline, and leaves each command with its result or an error. Older versions of go-redis
+// mark none of them if the server refuses the connection, as for a wrong password.
+func exec(ctx context.Context, pipe redis.Pipeliner) error {
+	cmds, err := pipe.Exec(ctx)
+	if err != nil && !slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return cmd.Err() != nil }) {
+		for _, cmd := range cmds {
+			cmd.SetErr(err)
+		}
+	}
+	return err
 }

@@ -50,7 +50,7 @@ func (n *node) learnLayout(ctx context.Context) error {
 	}
 	pipe := n.rdb.Pipeline()
 	cmd := queueOnce(pipe, "info")
-	if _, err := pipe.Exec(ctx); err != nil && !n.isForbidden(err) {
+	if err := exec(ctx, pipe); err != nil && !n.isForbidden(err) {
 		return err
 	}
 	info := protocol.ParseInfo(cmd.Val())
@@ -74,7 +74,7 @@ func (n *node) probeRoutes(ctx context.Context, l *layout) error {
 		reads[i], visits[i] = queueOnce(pipe, protocol.FindMark(route, key)...), queueOnce(pipe, "exists", route)
 	}
 	queueOnce(pipe, "del", key)
-	_, _ = pipe.Exec(ctx) // each command keeps its own error
+	_ = exec(ctx, pipe) // each command keeps its own error
 
 	// A server that will not be written to can still be inspected.
 	if err := write.Err(); err != nil && (!isRefusal(err) || n.troubleOf(err) == protocol.Passing && !redis.IsReadOnlyError(err)) {

@@ -90,7 +90,7 @@ func (n *node) send(worker *batch.Worker, calls []*Call) {
 	trip := n.newRoundTrip(calls, plan)
 	var late []LateReplier
 	inTime := worker.Block(attemptTimeout, func(ctx context.Context) {
-		_, _ = trip.pipe.Exec(ctx) // each command keeps its own error
+		_ = exec(ctx, trip.pipe) // each command keeps its own error
 	}, func() {
 		for _, c := range calls {
 			if c.Late != nil && c.mayCreate() {

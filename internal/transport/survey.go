@@ -79,7 +79,7 @@ func (n *node) survey(ctx context.Context, rdb redis.Cmdable, brief bool) error 
 		if ruling.Text != s.Record {
 			pipe := rdb.Pipeline()
 			swapped := queueOnce(pipe, n.Scripts.SwapRecord(key, s.Record, ruling.Text, s.Info.RunID, ruling.Alarm)...)
-			if _, err := pipe.Exec(ctx); err != nil {
+			if err := exec(ctx, pipe); err != nil {
 				return n.recordError(err)
 			} else if swapped.Val() != "1" {
 				continue
@@ -124,7 +124,7 @@ func (n *node) look(ctx context.Context, rdb redis.Cmdable, key string, brief bo
 	}
 	info, record := queueOnce(pipe, "info"), queueOnce(pipe, n.Scripts.ReadRecord(key)...)
 	s.Sent = clock.Now()
-	_, _ = pipe.Exec(ctx) // each command keeps its own error
+	_ = exec(ctx, pipe) // each command keeps its own error
 	s.Answered = clock.Now()
 
 	if l := n.layout.Load(); l.together { // otherwise INFO describes one shard at best
@@ -170,7 +170,7 @@ func (n *node) probeReplicas(ctx context.Context, rdb redis.Cmdable, key string,
 	if s.Info.RunID != "" {
 		identity = queueOnce(pipe, "info", "server")
 	}
-	_, _ = pipe.Exec(ctx) // each command keeps its own error
+	_ = exec(ctx, pipe) // each command keeps its own error
 	s.ProbeTook = clock.Now().Sub(s.Answered)
 	switch {
 	case isRefusal(write.Err()): // so there is no count
