@@ -150,6 +150,7 @@ func (a *acquisition) take(names []string, holds []*Hold) ([]*Hold, error) {
 	}
 	var oneAttempt [1]attempt
 	var oneCall [1]*transport.Call
+	var now clock.Instant
 	attempts, calls := oneAttempt[:0], oneCall[:0]
 	for i, name := range names {
 		at, asks, err := a.newAttempt(name, i == 0)
@@ -165,12 +166,13 @@ func (a *acquisition) take(names []string, holds []*Hold) ([]*Hold, error) {
 		case !asks:
 			return a.keep(&at, holds), nil
 		}
-		a.ask(&at, len(names) == 1 && a.maxWait > 0)
+		now = clock.Now()
+		a.ask(&at, len(names) == 1 && a.maxWait > 0, now)
 		attempts, calls = append(attempts, at), append(calls, at.call)
 	}
 	a.client.transport.Start(calls...)
 
-	limit := a.answerLimit(clock.Now())
+	limit := a.answerLimit(now)
 	for i := range attempts {
 		at := &attempts[i]
 		if a.awaitAnswer(at, limit); at.place.Refusal != nil {
@@ -207,8 +209,8 @@ func (a *acquisition) newAttempt(name string, mayWait bool) (at attempt, asks bo
 }
 
 // ask prepares the attempt's next request. mayQueue says whether it joins the line.
-func (a *acquisition) ask(at *attempt, mayQueue bool) {
-	c, g, now := a.client, at.grant, clock.Now()
+func (a *acquisition) ask(at *attempt, mayQueue bool, now clock.Instant) {
+	c, g := a.client, at.grant
 	queue := at.place.Ask(now, mayQueue)
 	parameters := c.usualParameters
 	if at.place.Seq > 1 || queue != protocol.AtTheEnd || g.state.Terms != &c.defaults.Terms {

@@ -86,7 +86,7 @@ func (a *acquisition) standInLine(at *attempt, giveUpAt clock.Instant) error {
 		} else if now = clock.Now(); giveUpAt != 0 && now >= giveUpAt {
 			return errWaitOver
 		}
-		a.ask(at, true)
+		a.ask(at, true, now)
 		c.transport.Start(at.call)
 		result := at.call.Await(a.ctx, a.answerLimit(now), c.group.Stopping())
 		if result.Err != nil && (a.ctx.Err() != nil || c.group.Stopped()) {

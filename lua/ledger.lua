@@ -3,7 +3,7 @@
 --
 -- <lock key>  '<until> <limit> <id>=<ends> <id>=<ends> ... ': when the last hold ends, and who holds.
 --             A compact lock's line has one id and no '='.
--- ''          '<quiet until> <next sweep> <sweep cursor>'
+-- ''          '<quiet until> <next sweep> <sweep cursor> <padding>'
 --
 -- The allkeys-* policies can evict the ledger too. Whoever finds it missing raises an alarm, and nothing
 -- is granted until the holders have had time to list themselves again or to learn of their loss.
@@ -13,7 +13,7 @@ local ledgerTime, quietLeft
 if LEDGER then
   ledgerTime = math.floor(clock() / 1000)
   local header = redis.call('HGET', LEDGER, '')
-  local quietUntil, sweepAt, cursor = (header or ''):match('^(%d+) (%d+) (%d+)$')
+  local quietUntil, sweepAt, cursor = (header or ''):match('^(%d+) (%d+) (%d+) ')
   if not quietUntil then
     local stats = EVICTS_LEDGER and redis.pcall('INFO', 'stats')
     local evicted = stats and not (type(stats) == 'string' and stats:find('\nevicted_keys:0\r', 1, true))
@@ -31,7 +31,8 @@ if LEDGER then
     -- HDEL goes first: out of memory, Redis refuses HSET only as a script's first write.
     if type(redis.pcall('HDEL', LEDGER, unpack(dead))) == 'number' then
       sweepAt = #dead > 16 and 0 or ledgerTime + 1000
-      redis.call('HSET', LEDGER, '', string.format('%d %d ', quietUntil, sweepAt) .. (page[1] or '0'))
+      -- A long value makes Redis store the hash as a table. It would search a small one field by field.
+      redis.call('HSET', LEDGER, '', string.format('%d %d %s ', quietUntil, sweepAt, page[1] or '0') .. ('.'):rep(64))
     end
   end
 

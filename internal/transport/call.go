@@ -3,7 +3,6 @@ package transport
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/reentrant/reentrant/internal/clock"
 	"github.com/reentrant/reentrant/internal/errs"
@@ -28,8 +27,8 @@ type Call struct {
 	failures   int
 	result     protocol.Result
 
-	wake  chan struct{} // has room for a signal from finish and one from timer
-	timer *time.Timer   // Await's; kept with the call so that both are reused
+	wake    chan struct{} // has room for a signal from finish and one from timeout
+	timeout *timeout
 
 	mu       sync.Mutex // guards the fields below
 	stage    stage
@@ -81,12 +80,7 @@ func (c *Call) Detach() *Call {
 // Await returns a started call's result, or an error once ctx ends, limit passes or closed is closed.
 // The caller must not use the call again.
 func (c *Call) Await(ctx context.Context, limit clock.Instant, closed <-chan struct{}) protocol.Result {
-	// The timer signals on c.wake, since a channel of its own would make the select much dearer.
-	if wake := c.wake; c.timer == nil {
-		c.timer = time.AfterFunc(clock.Until(limit), func() { wake <- struct{}{} })
-	} else {
-		c.timer.Reset(clock.Until(limit))
-	}
+	c.timeout.set(limit)
 	var interrupted error
 	if done := ctx.Done(); done == nil && closed == nil {
 		<-c.wake
@@ -99,7 +93,7 @@ func (c *Call) Await(ctx context.Context, limit clock.Instant, closed <-chan str
 			interrupted = errs.ErrClosed
 		}
 	}
-	if !c.timer.Stop() && interrupted == nil {
+	if passed := c.timeout.clear(); passed && interrupted == nil {
 		interrupted = errNoAnswer
 	}
 	if interrupted != nil {
@@ -107,7 +101,7 @@ func (c *Call) Await(ctx context.Context, limit clock.Instant, closed <-chan str
 	}
 
 	result, t := c.result, c.transport
-	*c = Call{transport: t, wake: c.wake, timer: c.timer}
+	*c = Call{transport: t, wake: c.wake, timeout: c.timeout}
 	t.calls.Put(c)
 	return result
 }

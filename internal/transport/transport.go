@@ -57,7 +57,10 @@ type Transport struct {
 // New returns a Transport on a standalone, Sentinel or Cluster client. It does no I/O.
 func New(rdb redis.UniversalClient, config Config) (*Transport, error) {
 	t := &Transport{Config: config}
-	t.calls.New = func() any { return &Call{transport: t, wake: make(chan struct{}, 2)} }
+	t.calls.New = func() any {
+		wake := make(chan struct{}, 2)
+		return &Call{transport: t, wake: wake, timeout: &timeout{wake: wake}}
+	}
 	cluster, err := classifyClient(rdb)
 	switch {
 	case err != nil:
