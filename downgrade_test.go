@@ -10,6 +10,7 @@ import (
 )
 
 func TestDowngradeLetsInTheReadersAtTheFrontAndNoWriter(t *testing.T) {
+	t.Parallel()
 	check := func(r *rig, c, other *reentrant.Client) {
 		shared := reentrant.Shared()
 		lockCtx, h := r.lock(r.ctx, c, "a")

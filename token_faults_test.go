@@ -65,6 +65,7 @@ func TestACalleeThatGivesUpLeavesItsTurn(t *testing.T) {
 }
 
 func TestADeadCalleesTurnEndsWithItsLease(t *testing.T) {
+	t.Parallel()
 	for name, evicted := range map[string]int64{"stored": 0, "evicted": 1} {
 		t.Run(name, func(t *testing.T) {
 			r := realRig(t, mayEvict...)
@@ -84,6 +85,7 @@ func TestADeadCalleesTurnEndsWithItsLease(t *testing.T) {
 }
 
 func TestCalleesTakeTurnsThroughAnEviction(t *testing.T) {
+	t.Parallel()
 	for mode, opts := range tokenModes {
 		t.Run(mode, func(t *testing.T) {
 			r := realRig(t, mayEvict...)
@@ -111,6 +113,7 @@ func TestCalleesTakeTurnsThroughAnEviction(t *testing.T) {
 }
 
 func TestCalleesTakeTurnsThroughARestart(t *testing.T) {
+	t.Parallel()
 	for i, first := range []string{"the caller is back first", "the callee is back first"} {
 		t.Run(first, func(t *testing.T) {
 			r := realRig(t)

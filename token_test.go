@@ -49,6 +49,7 @@ func (c callee) try(name string, opts ...reentrant.LockOption) error {
 var tokenModes = map[string][]reentrant.LockOption{"exclusive": nil, "permit": {reentrant.Limit(3)}}
 
 func TestATokenReentersEveryHoldThatItNames(t *testing.T) {
+	t.Parallel()
 	check := func(r *rig, client func() *reentrant.Client) {
 		a, b, names := client(), client(), []string{nameOnShard(0), nameOnShard(1), nameOnShard(2) + "\x00, \n"}
 		lockCtx, _ := r.lock(r.ctx, a, names[0])
@@ -144,6 +145,7 @@ func TestForAnotherNameACalleeIsAStranger(t *testing.T) {
 }
 
 func TestCalleesTakeTurns(t *testing.T) {
+	t.Parallel()
 	for mode, opts := range tokenModes {
 		t.Run(mode, func(t *testing.T) {
 			contract(t, func(r *rig) {
@@ -241,6 +243,7 @@ func TestACalleeDoesNotWaitForItsOwnTurn(t *testing.T) {
 }
 
 func TestACalleeKeepsOthersOutAfterItsCallerHasGone(t *testing.T) {
+	t.Parallel()
 	for how, leave := range map[string]func(*reentrant.Client, *reentrant.Hold) error{
 		"released": func(_ *reentrant.Client, h *reentrant.Hold) error { return h.Unlock() },
 		"died":     func(c *reentrant.Client, _ *reentrant.Hold) error { return c.Close() },
@@ -267,6 +270,7 @@ func TestACalleeKeepsOthersOutAfterItsCallerHasGone(t *testing.T) {
 }
 
 func TestATokenFromANestedHold(t *testing.T) {
+	t.Parallel()
 	for name, want := range map[string]struct {
 		opts  []reentrant.Option
 		count int

@@ -142,7 +142,7 @@ func TestDeadWaitersExpireTogether(t *testing.T) {
 	dead, proxy := r.proxied()
 	_, h := r.lock(r.ctx, c, "a")
 	for range 1000 {
-		lockLater(r.ctx, dead, "a")
+		lockLater(r.ctx, dead, "a", reentrant.Label("a place of its own"))
 	}
 	r.awaitLine(c, "a", 1000)
 	alive := r.queue(r.ctx, c, c, "a")

@@ -52,6 +52,7 @@ func (r *rig) watchEnds(events <-chan watched) {
 }
 
 func TestWatchYieldsEachChangeOfHoldersWithinASecond(t *testing.T) {
+	t.Parallel()
 	check := func(r *rig, c, observer *reentrant.Client) {
 		ctx, stop := context.WithCancel(r.ctx)
 		events := watchLater(ctx, observer, "a")

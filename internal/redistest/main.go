@@ -4,6 +4,8 @@ import (
 	"flag"
 	"log/slog"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -26,10 +28,15 @@ func Main(m *testing.M) {
 // parallel tests mostly wait. Call it before Main. In such a package, a test that keeps a core busy
 // must not be parallel, or it would starve the tests with short leases.
 func OverlapWaits() {
-	if err := flag.Set("test.parallel", strconv.Itoa(max(overlappingTests, runtime.GOMAXPROCS(0)))); err != nil {
+	if err := flag.Set("test.parallel", strconv.Itoa(max(overlappingTests(), runtime.GOMAXPROCS(0)))); err != nil {
 		panic(err)
 	}
 }
 
 // overlappingTests is low enough for two cores to keep up with the servers that the tests start.
-const overlappingTests = 16
+func overlappingTests() int {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return 16
+	}
+	return 48
+}
