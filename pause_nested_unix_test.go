@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/reentrant/reentrant"
 	"github.com/reentrant/reentrant/internal/redistest"
@@ -18,9 +19,13 @@ func TestAnInnerCtxShowsTheLossOfAnOuterLockRightAfterAPause(t *testing.T) {
 	if addr := os.Getenv(holderEnv); addr != "" {
 		r := newRig(t, addr, nil)
 		c := r.client(hourLease)
+		r.ok(c.Do(r.ctx, "warm-up", nothing))
+		locked := time.Now()
 		outerCtx, _ := r.lock(r.ctx, c, "outer", reentrant.Lease(2*shortLease))
 		innerCtx, _ := r.lock(outerCtx, c, "inner")
 		r.ok(syscall.Kill(os.Getpid(), syscall.SIGSTOP))
+		for time.Since(locked) < 2*shortLease { //nolint:revive // another thread may take the signal, so this one runs on a little
+		}
 		r.is(innerCtx.Err(), context.Canceled)
 		r.is(context.Cause(innerCtx), reentrant.ErrLost)
 		return

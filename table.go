@@ -16,7 +16,8 @@ type table struct {
 
 	mu      sync.Mutex        // guards the fields below, and each grant's tableEntry; taken before a grant's
 	byName  map[string]*grant // the first of a ring: holds, newest first, and then the rest, newest last
-	waiting map[string]*grant // by id, those that are still being acquired
+	waiting map[string]*grant // by id, those that expect a notice
+	unheard clock.Instant     // when a notice last found no grant there
 	waits   waits
 	turns   map[turnKey]*ownerStack
 	watchdog
@@ -52,7 +53,7 @@ func (t *table) init(c *Client) {
 	t.client, t.byName, t.waiting, t.turns = c, map[string]*grant{}, map[string]*grant{}, map[turnKey]*ownerStack{}
 }
 
-// add must come before an attempt's first request, so that no notice can overtake it. It returns false
+// add must come before an attempt's first request. It returns false
 // if the attempt has joined another's place instead, and is to make no request.
 func (a *acquisition) add(at *attempt, mayShare bool) (asks bool) {
 	t, g := &a.client.table, at.grant
@@ -78,10 +79,21 @@ func (a *acquisition) add(at *attempt, mayShare bool) (asks bool) {
 }
 
 func (t *table) listLocked(g *grant, s stage) {
-	if g.stage = s; s != holding {
+	// Most acquisitions never wait, so a client that has no waiters spares itself the entry.
+	if g.stage = s; s != holding && (t.waits.ticking || g.wait != nil) {
 		t.waiting[g.id] = g
 	}
 	t.linkLocked(g)
+}
+
+// expectNoticesLocked is for a grant that begins to wait. If a notice may have overtaken the reply that
+// told it to wait, it asks again at once.
+func (t *table) expectNoticesLocked(g *grant) {
+	if t.waiting[g.id] == nil {
+		if t.waiting[g.id] = g; t.unheard >= g.since {
+			g.waitLocked().notifyLocked(protocol.Notice{})
+		}
+	}
 }
 
 // linkLocked keeps holds ahead of waiters, so that a long line does not slow the search for them.
@@ -200,6 +212,8 @@ func (t *table) notify(n protocol.Notice) {
 	defer t.mu.Unlock()
 	if g := t.waiting[n.ID]; g != nil {
 		g.waitLocked().notifyLocked(n)
+	} else {
+		t.unheard = clock.Now()
 	}
 }
 
@@ -207,6 +221,7 @@ func (t *table) notify(n protocol.Notice) {
 func (t *table) notifyAll() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.unheard = clock.Now()
 	for _, g := range t.waiting {
 		g.waitLocked().notifyLocked(protocol.Notice{})
 	}

@@ -74,6 +74,7 @@ func (a *acquisition) beginWait(name string, g *grant, w *wait) *wait {
 		w = new(wait)
 	case w == nil:
 		w = g.waitLocked()
+		t.expectNoticesLocked(g)
 	}
 	if w.began == 0 {
 		w.ctx, w.name, w.label, w.began, w.caller, w.goroutine = a.ctx, name, a.Label, clock.Now(), a.caller, a.goroutine
