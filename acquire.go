@@ -110,7 +110,9 @@ func (a *acquisition) takeAll(names []string, holds []*Hold) (_ []*Hold, failed 
 	// Callers that race for the same names, and will not wait, could each get some and all fail. So unless
 	// Redis takes them in one step, the first name decides alone.
 	if a.maxWait == 0 && len(rest) > 1 && !a.client.transport.TakesTogether(len(rest)) {
-		holds, err = a.take(rest[:1], holds)
+		for before := len(holds); err == nil && len(holds) == before; {
+			holds, err = a.take(rest[:1], holds)
+		}
 		failed, rest = rest[0], rest[1:]
 	}
 	// After a busy name, fewer are tried at once, so that much contention does not mean much undoing.

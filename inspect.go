@@ -92,11 +92,12 @@ func (c *Client) forceUnlock(ctx context.Context, name string) error {
 		} else if fence == 0 {
 			return err
 		}
-		if c.loseOwn(name, entries, fence) {
-			break
-		}
+		own := c.loseOwn(name, fence)
 		if err := t.Do(ctx, t.NewCall(protocol.Revoke(key, fence), clock.Now())).Err; err != nil {
 			return err
+		}
+		if len(own) > 0 && c.onlyHolders(ctx, key, fence, own) {
+			break
 		}
 		select {
 		case <-time.After(protocol.QuietTime):
@@ -115,18 +116,24 @@ func (c *Client) forceUnlock(ctx context.Context, name string) error {
 	}
 }
 
-// loseOwn ends this client's holds up to fence, and reports whether entries has no other holder.
-func (c *Client) loseOwn(name string, entries []protocol.Entry, fence int64) (all bool) {
-	own := map[int64]int{} // by fence
+// loseOwn ends this client's holds up to fence, and returns their ids.
+func (c *Client) loseOwn(name string, fence int64) map[string]bool {
+	ids := map[string]bool{}
 	for g := range c.table.holdsOn(name) {
 		if g.state.Fence() <= fence && g.state.Phase() != hold.Lost {
 			g.state.Lose(hold.ErrForced)
-			own[g.state.Fence()]++
+			ids[g.id] = true
 		}
 	}
-	return !slices.ContainsFunc(entries, func(e protocol.Entry) bool {
-		own[e.Fence]--
-		return e.Fence != 0 && own[e.Fence] < 0
+	return ids
+}
+
+// onlyHolders reports whether every holder up to a revoked fence is among ids. It reads the lock again,
+// because another process may have re-entered before the fence was revoked.
+func (c *Client) onlyHolders(ctx context.Context, key string, fence int64, ids map[string]bool) bool {
+	entries, _, err := c.readEntries(ctx, key, inspectPage, true)
+	return err == nil && !slices.ContainsFunc(entries, func(e protocol.Entry) bool {
+		return e.Fence != 0 && e.Fence <= fence && !ids[e.ID]
 	})
 }
 

@@ -46,8 +46,8 @@ func WithLease(d time.Duration) Option { return func(c *config) { c.lease = d } 
 // the lock excludes other libraries' locks of the same name.
 func WithPrefix(prefix string) Option { return func(c *config) { c.prefix = protocol.Prefix(prefix) } }
 
-// WithLocalReentry makes nested calls cost no round trip, and leaves the count in Redis at 1. A lock
-// that is removed from outside is then noticed only by the next renewal or the last release.
+// WithLocalReentry makes nested calls cost no round trip, and leaves the count in Redis at 1. A nested
+// call then does not notice a lock that was removed from outside; the client's background check does.
 // Holds taken with [WithOwner] still count in Redis.
 func WithLocalReentry() Option { return func(c *config) { c.localReentry = true } }
 

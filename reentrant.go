@@ -10,7 +10,7 @@
 //   - It is cancelled with the cause [ErrLost] before Redis can give the lock to somebody else.
 //
 // A watchdog renews each hold until it is released. Waiters are served first come, first served,
-// across processes. Where the server has replicas, a grant counts once they have confirmed it.
+// across processes, to within 10 ms. Where the server has replicas, a grant counts once they confirm it.
 //
 // No single fault of Redis or the network makes two holders: not a restart, an eviction, a failover or a
 // partition. But no lock can stop a holder that is paused past its lease and then acts on what it knew

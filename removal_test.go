@@ -85,3 +85,18 @@ func TestAHolderThatMayNotSubscribeStillHears(t *testing.T) {
 	r.ok(r.rdb.FlushAll(r.ctx).Err())
 	r.ends(lockCtx, reentrant.ErrLost)
 }
+
+// Such a re-entry would come after the alarm, and so be removed without hearing of it.
+func TestAnOwnerCannotReenterAHoldThatIsBeingRemoved(t *testing.T) {
+	r := realRig(t)
+	owned, operator, other := reentrant.WithOwner(r.ctx, "job"), r.client(), r.client(hourLease)
+	lockCtx, first := r.lock(owned, r.client(hourLease), "a")
+	forced := make(chan error, 1)
+	go func() { forced <- operator.ForceUnlock(r.ctx, "a") }()
+	receive(r, lockCtx.Done())
+	_, second := r.lock(owned, other, "a")
+	r.ok(receive(r, forced))
+	if second.Fence() <= first.Fence() {
+		t.Fatalf("fence %d re-entered the removed hold of fence %d", second.Fence(), first.Fence())
+	}
+}

@@ -8,7 +8,8 @@
 -- result      'granted <ttl> <count> <receipt>', where a '+' before the receipt means that fences are
 --             reserved; only the receipt, from compact.lua; 'waiting <sleep> <1 if it has just joined>';
 --             'busy <the oldest holder's age>'; 'again'; 'upgrade'; 'deep'; 'foreign <ttl> <type>';
---             'evicted' if its grant was; 'quiet <sleep>' (see ledger.lua); for a token, 'turn' or 'gone'
+--             'evicted' if its grant was evicted or revoked; 'quiet <sleep>' (see ledger.lua); for a token,
+--             'turn' or 'gone'
 
 if verbs.acquire then
   local function busy(lock)
@@ -56,7 +57,7 @@ if verbs.acquire then
 
     local e = entry(lock, id)
     if e and e.fence ~= '0' then
-      if e.fence == '1' and e.ends > now then return 'evicted' end
+      if e.ends > now and (e.fence == '1' or isRevoked(lock, e)) then return 'evicted' end
       -- If it is not live, this request is a late copy, and only its MinHold keeps the entry.
       if e.ends > now then return isLive(e) and granted(lock, e) or busy(lock) end
       retire(lock, e)
@@ -70,7 +71,7 @@ if verbs.acquire then
     if sameOwner == nil then return 'again' end
     local refusal = #token > 1 and tokenRefusal(lock, token, sameOwner)
     if refusal then return refusal end
-    if sameOwner and leaseLeft(sameOwner) > 0 then
+    if sameOwner and leaseLeft(sameOwner) > 0 and not isRevoked(lock, sameOwner) then
       if renewing then unlink(lock, e) end
       if e.limit + 0 < sameOwner.limit + 0 then return 'upgrade' end
       if get(lock, owner) + 0 >= MAX_DEPTH then return 'deep' end

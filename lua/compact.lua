@@ -13,7 +13,7 @@ local leftovers, verbs
 do
   local function serveCompact(replies, fenceKey, ledger, now, verb, parameters, first, last, at)
     local KEYS, ARGV = KEYS, ARGV
-    local lines = ledger and {} -- for the ledger: key, value, key, value
+    local listings = ledger and {} -- for the ledger: key, value, key, value
     if verb == 'acquire' then
       local lease, limit = parameters:match('^(%d+),(%d+),0,0 1 %d$')
       if not (lease and fenceKey) then return end
@@ -24,8 +24,8 @@ do
       local fence = nextFence(fenceKey, clock())
       call('SET', fenceKey, fence)
       local tail, taken = ' ' .. fence .. ' ' .. lease .. ' ' .. limit, {}
-      local listed, line, size = ledger and redis.pcall('HMGET', ledger, unpack(KEYS, first, last)), nil, 0
-      if ledger then line = string.format('%d ', now + lease) .. limit .. ' ' end
+      local listed, listing, size = ledger and redis.pcall('HMGET', ledger, unpack(KEYS, first, last)), nil, 0
+      if ledger then listing = string.format('%d ', now + lease) .. limit .. ' ' end
       for op = first, last do
         local key = KEYS[op]
         local free = not taken[key] and (existing == 0 or call('EXISTS', key) == 0)
@@ -35,11 +35,11 @@ do
           call('HSET', key, ARGV[at + 1], '1', '', receipt)
           expireNewKey(key, lease)
           taken[key], replies[op] = true, receipt
-          if ledger then lines[size + 1], lines[size + 2], size = key, line .. ARGV[at] .. ' ', size + 2 end
+          if ledger then listings[size + 1], listings[size + 2], size = key, listing .. ARGV[at] .. ' ', size + 2 end
         end
         at = at + 2
       end
-      if size > 0 then call('HSET', ledger, unpack(lines)) end
+      if size > 0 then call('HSET', ledger, unpack(listings)) end
       return
     end
 
@@ -91,10 +91,10 @@ do
         redis.call('PEXPIRE', keys[i], lease)
         if ledger then
           local id, limit = ARGV[at + ops[i] - first]:match('^1 (%S+ )%d+ %d+( %d+)')
-          lines[2 * i - 1], lines[2 * i] = keys[i], string.format('%d', now + lease) .. limit .. ' ' .. id
+          listings[2 * i - 1], listings[2 * i] = keys[i], string.format('%d', now + lease) .. limit .. ' ' .. id
         end
       end
-      if ledger then redis.call('HSET', ledger, unpack(lines)) end
+      if ledger then redis.call('HSET', ledger, unpack(listings)) end
     end
     local reply = lease and 'held ' .. lease .. ' ' .. levels .. ' 0' or 'ok'
     for i = 1, count do replies[ops[i]] = reply end

@@ -1,4 +1,4 @@
--- Keeps a lock and its line in the ledger in step. See ledger.lua.
+-- Keeps a lock and its listing in the ledger in step. See ledger.lua.
 --
 -- When a listed lock has been evicted, each of its holders is given a stand-in: an entry with the
 -- holder's id, the fence '1' and a count of 0. It keeps others out until the holder restores or
@@ -8,10 +8,9 @@ local addStandIns, updateLedger
 
 if LEDGER then
   function addStandIns(lock)
-    lock.line = redis.call('HGET', LEDGER, lock.key) or ''
-    local latest, limit, holders = lock.line:match('^(%d+) (%d+) (.*)$')
+    local latest, limit, holders = (redis.call('HGET', LEDGER, lock.key) or ''):match('^(%d+) (%d+) (.*)$')
     local changed = lock.changed
-    lock.line = ''
+    lock.listing = ''
     for id, ends in (holders or ''):gmatch('([^ =]+)=?(%d*)') do
       ends = tonumber(ends) or latest + 0
       if ends > now and not entry(lock, id) then
@@ -26,8 +25,8 @@ if LEDGER then
 
   -- Lists the holders that this call has looked at, and strikes out those that it has removed.
   function updateLedger(lock)
-    local line = lock.line or redis.call('HGET', LEDGER, lock.key) or ''
-    local latest, holders = line:match('^(%d+) %d+( .*)$')
+    local listing = lock.listing or redis.call('HGET', LEDGER, lock.key) or ''
+    local latest, holders = listing:match('^(%d+) %d+( .*)$')
     holders = holders and holders:gsub('^( [^ =]+) $', '%1=' .. latest .. ' ') or ' '
     for id, e in pairs(lock.entries) do
       local from = holders:find(' ' .. id .. '=', 1, true)
@@ -38,6 +37,6 @@ if LEDGER then
     if holders == ' ' or lock.holders == 0 then return redis.call('HDEL', LEDGER, lock.key) end
     local updated = string.format('%d ', lock.heldUntil) .. lock.limit .. holders
     -- pcall, because out of memory a check, which writes nothing else, must still be answered.
-    if updated ~= line then redis.pcall('HSET', LEDGER, lock.key, updated) end
+    if updated ~= listing then redis.pcall('HSET', LEDGER, lock.key, updated) end
   end
 end

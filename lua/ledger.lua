@@ -2,7 +2,7 @@
 -- the ledger, a hash with no TTL, which the volatile-* policies leave alone.
 --
 -- <lock key>  '<until> <limit> <id>=<ends> <id>=<ends> ... ': when the last hold ends, and who holds.
---             A compact lock's line has one id and no '='.
+--             A compact lock's listing has one id and no '='.
 -- ''          '<quiet until> <next sweep> <sweep cursor> <padding>'
 --
 -- The allkeys-* policies can evict the ledger too. Whoever finds it missing raises an alarm, and nothing
@@ -21,7 +21,7 @@ if LEDGER then
     if evicted then redis.pcall('PUBLISH', ALARM_CHANNEL, LEDGER) end
   end
 
-  -- A holder that crashed leaves its line behind. Without the right to HSCAN, that stays until the name is next used.
+  -- A holder that crashed leaves its listing behind. Without the right to HSCAN, that stays until the name is next used.
   if ledgerTime >= sweepAt + 0 then
     local page, dead = redis.pcall('HSCAN', LEDGER, cursor, 'COUNT', 64), { '' }
     for i = 1, page.err and 0 or #page[2], 2 do

@@ -90,10 +90,7 @@ type Grant[T any] struct {
 // Phase returns the grant's stage of life.
 func (g *Grant[T]) Phase() Phase { return g.phase }
 
-// Receipt returns what names the grant in Redis.
-func (g *Grant[T]) Receipt() protocol.Receipt { return g.receipt }
-
-// Fence is Receipt().Fence. It may be called at any time after Begin, since it never changes.
+// Fence is the grant's fence. It may be called at any time after Begin, since it never changes.
 func (g *Grant[T]) Fence() int64 { return g.receipt.Fence }
 
 // setPhase is the only writer of the phase. why is the reason for a loss.
