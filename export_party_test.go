@@ -1,6 +1,11 @@
 package reentrant
 
-import "time"
+import (
+	"context"
+	"time"
+
+	"github.com/reentrant/reentrant/internal/clock"
+)
 
 // KeepPlaceOpen lets callers join c's newest place for name however late they come, so that a busy
 // machine cannot split them up. It returns the func that ends this, or nil if there is no such place yet.
@@ -56,4 +61,15 @@ func (t *table) newestLocked(name string) *grant {
 		return first.previous
 	}
 	return nil
+}
+
+// CheckFrozen does the heartbeat's work while FreezeTable is in force, and waits for the answers.
+func CheckFrozen(ctx context.Context, c *Client) {
+	for _, g := range c.table.due {
+		g.call = nil
+		for _, call := range g.appendCheckLocked(nil, clock.Now()) {
+			call.Done = nil
+			c.transport.Do(ctx, call)
+		}
+	}
 }

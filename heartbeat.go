@@ -71,6 +71,9 @@ func (g *grant) appendCheckLocked(calls []*transport.Call, now clock.Instant) []
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.state.Depth() == 0 { // Unlock has yet to take it out of the table
+		return calls
+	}
 	return append(calls, g.backgroundCallLocked(protocol.VerbCheck, now, now.Add(2*beatInterval)))
 }
 

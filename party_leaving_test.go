@@ -190,3 +190,25 @@ func TestAGrantThatMeetsCloseIsNotPassedOn(t *testing.T) {
 		r.awaitGone("a")
 	})
 }
+
+// A check from a shared place stores the count. Halfway through Unlock that is 0, which would keep the
+// lock closed for a lease with no holder.
+func TestAHoldIsNotCheckedHalfwayThroughItsUnlock(t *testing.T) {
+	contract(t, func(r *rig) {
+		c, other := r.client(), r.client()
+		_, first := r.lock(r.ctx, other, "a")
+		waiter := lockLater(r.ctx, c, "a")
+		r.awaitLine(other, "a", 1)
+		r.ok(first.Unlock())
+		got := receive(r, waiter)
+		r.ok(got.err)
+
+		thaw, unlocked := reentrant.FreezeTable(c), make(chan error, 1)
+		go func() { unlocked <- got.hold.Unlock() }()
+		receive(r, got.ctx.Done())
+		reentrant.CheckFrozen(r.ctx, c)
+		thaw()
+		r.ok(receive(r, unlocked))
+		r.ok(try(r.ctx, other, "a"))
+	})
+}
