@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -37,11 +36,7 @@ func runJob(cmd *exec.Cmd, _ chan os.Signal, t tenure) error {
 	if err := cmd.Start(); err != nil {
 		return startError(err)
 	}
-	var assignErr error
-	err = cmd.Process.WithHandle(func(handle uintptr) {
-		assignErr = windows.AssignProcessToJobObject(family, windows.Handle(handle))
-	})
-	if err := errors.Join(err, assignErr); err != nil {
+	if err := adopt(family, cmd.Process); err != nil {
 		say("if the lock is lost, the job's children will not be stopped: %v", err)
 	}
 
@@ -58,4 +53,14 @@ func runJob(cmd *exec.Cmd, _ chan os.Signal, t tenure) error {
 		<-exited
 	}
 	return ending{code: cmd.ProcessState.ExitCode()}
+}
+
+// adopt puts a process into a job object. Its id cannot be reused meanwhile, because p keeps a handle to it.
+func adopt(family windows.Handle, p *os.Process) error {
+	handle, err := windows.OpenProcess(windows.PROCESS_SET_QUOTA|windows.PROCESS_TERMINATE, false, uint32(p.Pid))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = windows.CloseHandle(handle) }()
+	return windows.AssignProcessToJobObject(family, handle)
 }
