@@ -154,21 +154,13 @@ func (c *Client) inspect(ctx context.Context, name string) (_ []protocol.Entry, 
 	return c.readEntries(ctx, c.config.prefix.LockKey(name), inspectPage, false)
 }
 
-// A readError is why a lock could not be read.
-type readError struct {
-	error
-	trouble protocol.Trouble
-}
-
-func (e readError) Unwrap() error { return e.error }
-
 // readEntries begins with a page of size. With holdersOnly it stops once it has seen a waiter.
 func (c *Client) readEntries(ctx context.Context, key string, size int64, holdersOnly bool) (entries []protocol.Entry, foreign *State, err error) {
 	t := c.transport
 	for began, bookmark := clock.Now(), ""; ; size = max(inspectPage, nextPage(size, began)) {
 		switch page := t.Do(ctx, t.NewCall(protocol.Inspect(key, size, bookmark), began)); {
 		case page.Err != nil:
-			return nil, nil, readError{page.Err, page.Trouble}
+			return nil, nil, protocol.Failure{Err: page.Err, Trouble: page.Trouble}
 		case page.Status == protocol.StatusForeign:
 			return nil, &State{Mode: ModeForeign, TTL: page.Time}, nil
 		case page.Status == protocol.StatusGone:

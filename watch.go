@@ -26,11 +26,11 @@ func (c *Client) Watch(ctx context.Context, name string) iter.Seq2[State, error]
 		var last *State
 		for failing := false; ctx.Err() == nil; {
 			state, changed, err := c.nextState(ctx, name, last)
-			var failure readError
+			var failure protocol.Failure
 			switch {
 			case ctx.Err() != nil:
 				return
-			case err != nil && (!errors.As(err, &failure) || failure.trouble == protocol.Lasting):
+			case err != nil && (!errors.As(err, &failure) || failure.Trouble == protocol.Lasting):
 				yield(State{}, lockError("watch", name, err))
 				return
 			case err != nil && !failing:

@@ -52,3 +52,8 @@ func OfContext(ctx context.Context) error {
 	}
 	return fmt.Errorf("%w: %w", err, cause)
 }
+
+// Unconfirmed returns the error for a write that too few replicas confirmed.
+func Unconfirmed(confirmed, needed int) error {
+	return fmt.Errorf("%w: %d of %d replicas confirmed", ErrNotReplicated, confirmed, needed)
+}

@@ -88,7 +88,7 @@ func (t *Tracker) judgeReplicas(s Seen) Verdict {
 	case s.Confirmed < needed && needed > s.Plan.Replicas:
 		return Verdict{Outcome: Retry, Err: errServerChanged}
 	case s.Confirmed < needed:
-		v.Err = fmt.Errorf("%w: %d of %d replicas confirmed", errs.ErrNotReplicated, s.Confirmed, needed)
+		v.Err = errs.Unconfirmed(s.Confirmed, needed)
 		if t.counts() && t.replicas.shortSince == 0 {
 			t.replicas.shortSince = s.Sent
 		}

@@ -74,6 +74,15 @@ const (
 	Lasting                // asking again cannot help
 )
 
+// A Failure is an error whose kind of trouble has been decided.
+type Failure struct {
+	Err     error
+	Trouble Trouble
+}
+
+func (f Failure) Error() string { return f.Err.Error() }
+func (f Failure) Unwrap() error { return f.Err }
+
 // A Receipt names one grant. Redis renews and releases only for the very same text.
 type Receipt struct {
 	Text  string

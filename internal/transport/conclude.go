@@ -69,7 +69,7 @@ func concludeIfConfirmed(c *Call, v *primary.Verdict) (again *Call, why error) {
 	case v.Lasting:
 		c.finish(lasting(v.Err))
 	default:
-		c.finish(troubleError{v.Err, protocol.Outage})
+		c.finish(outage(v.Err))
 	}
 	return nil, nil
 }

@@ -22,23 +22,16 @@ const (
 	maxBackoff  = 200 * time.Millisecond
 )
 
-// A troubleError is an error whose kind the transport has decided.
-type troubleError struct {
-	error
-	trouble protocol.Trouble
-}
-
-func (e troubleError) Unwrap() error { return e.error }
-
-func passing(err error) error { return troubleError{err, protocol.Passing} }
-func lasting(err error) error { return troubleError{err, protocol.Lasting} }
+func outage(err error) error  { return protocol.Failure{Err: err, Trouble: protocol.Outage} }
+func passing(err error) error { return protocol.Failure{Err: err, Trouble: protocol.Passing} }
+func lasting(err error) error { return protocol.Failure{Err: err, Trouble: protocol.Lasting} }
 
 // troubleOf says what kind of failure err is.
 func (t *Transport) troubleOf(err error) protocol.Trouble {
-	var decided troubleError
+	var decided protocol.Failure
 	switch {
 	case errors.As(err, &decided):
-		return decided.trouble
+		return decided.Trouble
 	case errors.Is(err, redis.ErrClosed) && t.cluster == nil: // a Cluster client closes its clients of former nodes
 		return protocol.Lasting
 	case errors.As(err, new(*tls.CertificateVerificationError)):
@@ -89,7 +82,7 @@ func (t *Transport) explain(err error) error {
 	case t.cluster == nil && isRedirection(err):
 		return lasting(fmt.Errorf("%w: the server is one of several in a Cluster, so pass a *redis.ClusterClient", err))
 	case strings.Contains(err.Error(), "NOREPLICAS") && !errors.Is(err, errs.ErrNotReplicated):
-		return troubleError{fmt.Errorf("%w: %w", errs.ErrNotReplicated, err), protocol.Outage}
+		return outage(fmt.Errorf("%w: %w", errs.ErrNotReplicated, err))
 	case redis.IsPermissionError(err), strings.Contains(err.Error(), "can't run this command"), strings.Contains(err.Error(), "ACL failure"):
 		return fmt.Errorf("%w (docs/operations.md lists the ACL rights that locks need)", err)
 	}

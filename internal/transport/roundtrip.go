@@ -131,7 +131,7 @@ func (n *node) judge(trip *roundTrip) primary.Verdict {
 	wait := n.readWait(trip.wait)
 	if trip.record == nil {
 		if wait.Asked && wait.Confirmed < trip.plan.Replicas {
-			err := fmt.Errorf("%w: %d of %d replicas confirmed", errs.ErrNotReplicated, wait.Confirmed, trip.plan.Replicas)
+			err := errs.Unconfirmed(wait.Confirmed, trip.plan.Replicas)
 			return primary.Verdict{Outcome: primary.Unconfirmed, Err: err, Lasting: wait.Refused}
 		}
 		return primary.Verdict{Replicated: wait.Asked}
