@@ -46,8 +46,7 @@ func TestAMillionNamesLeaveNothing(t *testing.T) {
 	heap := liveHeap()
 	churn(names)
 	redistest.Eventually(r, "the goroutines have ended", func() bool { return runtime.NumGoroutine() <= goroutines })
-	if grown := liveHeap() - heap; grown > 2<<20 {
-		t.Errorf("the heap grew by %d bytes", grown)
-	}
+	// Under -race, sync.Pool drops a quarter of the calls, and each lives until its timer of 4 s has fired.
+	redistest.Eventually(r, "the heap is within 2 MiB of what it was", func() bool { return liveHeap()-heap <= 2<<20 })
 	equal(r, "keys", r.lockKeys(), 0)
 }
