@@ -455,3 +455,19 @@ func onInspect(key string, see func()) pipelineHook {
 		}
 	}
 }
+
+// A failover can lose what a waiter has said of its holds, and keep its place in line.
+func TestADeadlockIsFoundAfterARosterWasLost(t *testing.T) {
+	contract(t, func(r *rig) {
+		c := r.client()
+		first, second := r.holdThenAsk(c, "a"), r.holdThenAsk(r.client(), "b")
+		waiting := first("b")
+		redistest.Eventually(r, "the roster has been stored and removed", func() bool {
+			return slices.ContainsFunc(r.rdb.HKeys(r.ctx, "lock:b").Val(), func(field string) bool {
+				return strings.HasPrefix(field, "\x00m") && r.rdb.HDel(r.ctx, "lock:b", field).Val() == 1
+			})
+		})
+		reentrant.AgeWaits(c, 15*time.Second)
+		r.is(r.oneVictim(waiting, second("a")), reentrant.ErrDeadlock)
+	})
+}

@@ -22,6 +22,9 @@ func AgeWaits(c *Client, d time.Duration) {
 	defer c.table.mu.Unlock()
 	for w := range c.table.waits.all {
 		w.began = w.began.Add(-d)
+		if g := w.grant; g != nil && g.party != nil && g.party.roster.sent != 0 {
+			g.party.roster.sent = g.party.roster.sent.Add(-d)
+		}
 	}
 }
 

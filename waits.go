@@ -15,6 +15,9 @@ const (
 	rosterDelay  = 40 * time.Millisecond // a place that is served sooner never tells Redis who is in it
 	rosterPause  = 500 * time.Millisecond
 	scanInterval = 200 * time.Millisecond
+
+	// rosterRefresh is how often a roster is sent again, because a failover can lose it and keep its place.
+	rosterRefresh = 15 * time.Second
 )
 
 // A wait is an acquisition that waits: in line, in another's place, or for a turn. The table's mutex
@@ -51,6 +54,7 @@ type waits struct {
 // rosterState is how far Redis knows who waits in a place.
 type rosterState struct {
 	due     clock.Instant // when to tell it; 0 if there is nothing new
+	sent    clock.Instant // when the last one went out; 0 if none has
 	sending bool          // only one goes at a time, so that they arrive in order
 	missed  bool          // the last one came before the place was in Redis
 }
@@ -135,7 +139,8 @@ func (t *table) answeredInLine(g *grant, r *protocol.Result) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if p := g.party; p != nil {
-		if p.answeredLocked(r.Err); r.Joined || p.roster.missed && r.Status == protocol.StatusWaiting {
+		doubted := p.roster.missed || p.roster.sent != 0 && clock.Now().Sub(p.roster.sent) >= rosterRefresh
+		if p.answeredLocked(r.Err); r.Joined || doubted && r.Status == protocol.StatusWaiting {
 			t.rosterChangedLocked(p)
 		}
 	}
@@ -150,7 +155,7 @@ func (t *table) dueRostersLocked(now clock.Instant) (calls []*transport.Call) {
 		case now < p.roster.due || p.roster.sending:
 			later = append(later, p)
 		default:
-			p.roster = rosterState{sending: true}
+			p.roster = rosterState{sent: now, sending: true}
 			calls = append(calls, t.rosterCallLocked(p, now))
 		}
 	}
