@@ -19,16 +19,12 @@ type pace struct {
 	target time.Duration
 }
 
-const (
-	waiterTarget = 2 * time.Second
-	// sentinelSilence is how long go-redis may listen to a Sentinel that has been cut off.
-	sentinelSilence = 8 * time.Second
-)
+const waiterTarget = 2 * time.Second
 
 var (
 	confirmed   = pace{"with confirmed grants", waiterTarget}
 	recovering  = pace{"that a recovery may follow", waiterTarget + worker.DefaultLease}
-	partitioned = pace{"in a partition", recovering.target + sentinelSilence}
+	partitioned = pace{"in a partition", recovering.target}
 )
 
 // A failover is the record of one, as the witness saw it.

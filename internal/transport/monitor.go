@@ -20,7 +20,6 @@ const monitorTick = 100 * time.Millisecond
 // A monitor is a node's work in the background: surveys, and listening to Sentinels.
 type monitor struct {
 	running    atomic.Bool
-	refreshing atomic.Bool                        // refreshPrimary is asking, or has just asked
 	stopHellos atomic.Pointer[context.CancelFunc] // nil unless it listens to Sentinels
 }
 
@@ -121,25 +120,4 @@ func (n *node) stopListening() {
 		defer n.mu.Unlock()
 		n.tracker.NotListening(nil)
 	}
-}
-
-// refreshPrimary has go-redis ask who the primary is. The Sentinels name a new one a second or two
-// before they announce it. A failover client asks them whenever it dials, and then closes its
-// connections to any other server.
-func (n *node) refreshPrimary() {
-	if n.cluster != nil {
-		n.cluster.refresh()
-	}
-	if !isFailover(n.client) || n.Group.Stopped() || !n.monitor.refreshing.CompareAndSwap(false, true) {
-		return
-	}
-	n.Group.Go(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), attemptTimeout)
-		defer cancel()
-		options := n.client.Options()
-		if conn, err := options.Dialer(ctx, options.Network, options.Addr); err == nil {
-			_ = conn.Close()
-		}
-		time.AfterFunc(monitorTick, func() { n.monitor.refreshing.Store(false) })
-	})
 }

@@ -49,6 +49,9 @@ type Transport struct {
 	single  *node    // the server, unless the client is a Cluster client
 	cluster *cluster // the servers, if it is
 
+	querySentinel sentinelQuery // nil if the client has no Sentinels
+	querying      atomic.Bool   // refreshPrimary is asking one, or has just asked
+
 	calls        sync.Pool
 	longestLease atomic.Int64
 	warned       sync.Map // the messages of warnOnce
@@ -65,9 +68,13 @@ func New(rdb redis.UniversalClient, config Config) (*Transport, error) {
 	switch {
 	case err != nil:
 	case cluster != nil:
-		t.cluster, err = newCluster(t, cluster)
+		if t.cluster, err = newCluster(t, cluster); !t.cluster.gossips {
+			t.querySentinel = queryOfFailoverCluster(cluster.Options())
+		}
 	default:
-		t.single = newNode(t, rdb)
+		if t.single = newNode(t, rdb); isFailover(t.single.client) {
+			t.querySentinel = queryOfFailover(t.single.client.Options())
+		}
 	}
 	return t, err
 }

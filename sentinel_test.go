@@ -1,0 +1,62 @@
+package reentrant_test
+
+import (
+	"context"
+	"net"
+	"os"
+	"sync/atomic"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/reentrant/reentrant/internal/faultproxy"
+	"github.com/reentrant/reentrant/internal/redistest"
+)
+
+// The client's Sentinel goes silent as the primary dies, as when the two share a rack that loses power.
+func TestAHolderLeavesASentinelThatIsCutOff(t *testing.T) {
+	t.Parallel()
+	for kind, connect := range map[string]func(*redis.FailoverOptions) redis.UniversalClient{
+		"NewFailoverClient":        func(o *redis.FailoverOptions) redis.UniversalClient { return redis.NewFailoverClient(o) },
+		"NewFailoverClusterClient": func(o *redis.FailoverOptions) redis.UniversalClient { return redis.NewFailoverClusterClient(o) },
+	} {
+		t.Run(kind, func(t *testing.T) {
+			r, group := sentinelRig(t)
+			link := faultproxy.Start(t, group.Sentinels[0].Addr)
+			var cutOff atomic.Bool
+			rdb := redistest.Closing(t, connect(&redis.FailoverOptions{
+				MasterName: redistest.SentinelName, SentinelAddrs: []string{link.Addr}, // it tells of the others
+				Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+					if addr == link.Addr && cutOff.Load() {
+						select {
+						case <-ctx.Done():
+						case <-r.ctx.Done():
+						}
+						return nil, os.ErrDeadlineExceeded
+					}
+					return new(net.Dialer).DialContext(ctx, network, addr)
+				},
+			}))
+			t.Cleanup(func() { leaveSentinels(rdb, group) })
+			c := clientOn(t, rdb)
+			lockCtx, h := r.lock(r.ctx, c, "held")
+
+			cutOff.Store(true)
+			link.BlackHole()
+			group.Servers[0].Kill()
+			r.poll("the client finds the new primary", func() bool { return try(r.ctx, c, "a") == nil })
+			r.ok(context.Cause(lockCtx))
+			r.ok(h.Unlock())
+		})
+	}
+}
+
+// leaveSentinels ends the subscription that a NewFailoverClusterClient of go-redis 9.20 keeps after Close.
+func leaveSentinels(rdb redis.UniversalClient, group *redistest.SentinelGroup) {
+	if cluster, ok := rdb.(*redis.ClusterClient); ok {
+		for _, s := range group.Sentinels {
+			s.Kill()
+		}
+		_, _ = cluster.Options().ClusterSlots(context.Background()) // meant to fail
+	}
+}
