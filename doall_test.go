@@ -5,12 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/reentrant/reentrant"
+	"github.com/reentrant/reentrant/internal/protocol"
+	"github.com/reentrant/reentrant/internal/redistest"
 )
 
 func manyNames(n int) []string {
@@ -144,5 +148,26 @@ func TestMinHoldWaitsUntilDoAllHasEveryName(t *testing.T) {
 		r.ok(h.Unlock())
 		r.ok(receive(r, done))
 		r.is(try(r.ctx, c, "a"), reentrant.ErrBusy)
+	})
+}
+
+// With so many names the first is asked for alone. Here it seems to have just been taken, which is worth a
+// short wait, and then to have been granted and evicted, so that the attempt begins again.
+func TestDoAllDoesNotSkipAFirstNameWhoseGrantWasVoid(t *testing.T) {
+	contract(t, func(r *rig) {
+		names, rdb, replies := manyNames(protocol.CallWeight), redistest.Client(r, r.addr), make(chan string, 2)
+		rdb.AddHook(anyPipeline(func(ctx context.Context, cmds []redis.Cmder, next redis.ProcessPipelineHook) error {
+			err := next(ctx, cmds)
+			if cmd, ok := cmds[0].(interface{ SetVal(string) }); ok && len(replies) > 0 && slices.Contains(cmds[0].Args(), "acquire") {
+				cmd.SetVal(<-replies)
+			}
+			return err
+		}))
+		c := clientOn(r, rdb)
+		r.lock(r.ctx, r.client(), names[0])
+		lockCtx, _ := r.lock(r.ctx, c, names[1])
+		replies <- "busy 0\n"
+		replies <- "evicted\n"
+		r.is(c.DoAll(lockCtx, names, nothing, reentrant.MaxWait(0)), reentrant.ErrBusy)
 	})
 }

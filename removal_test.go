@@ -100,3 +100,23 @@ func TestAnOwnerCannotReenterAHoldThatIsBeingRemoved(t *testing.T) {
 		t.Fatalf("fence %d re-entered the removed hold of fence %d", second.Fence(), first.Fence())
 	}
 }
+
+// ForceUnlock need not wait if every holder is its own client's. Another may re-enter just after it has looked.
+func TestForceUnlockWaitsForAnOwnerThatReenteredMeanwhile(t *testing.T) {
+	r := realRig(t)
+	owned := reentrant.WithOwner(r.ctx, "job")
+	operator, operatorLink := r.proxied(hourLease)
+	other, otherLink := r.proxied(hourLease)
+	r.lock(owned, operator, "a")
+	r.lock(r.ctx, other, "b")
+	r.awaitSubscribed(other)
+	revoke := operatorLink.HoldRequest("revoke")
+	forced := make(chan error, 1)
+	go func() { forced <- operator.ForceUnlock(r.ctx, "a") }()
+	receive(r, revoke.Sprung)
+	lockCtx, _ := r.lock(owned, other, "a")
+	otherLink.Delay(5 * time.Millisecond)
+	revoke.Release()
+	r.ok(receive(r, forced))
+	r.is(context.Cause(lockCtx), reentrant.ErrLost)
+}
