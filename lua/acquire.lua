@@ -30,7 +30,7 @@ if verbs.acquire then
   -- Whether a callee at depth or deeper is inside. newest is the last of its owner's entries.
   local function turnIsTaken(lock, newest, depth)
     local e = entry(lock, lock.first)
-    while e and e.fence == '1' do -- a stand-in may be such a callee's
+    while e and e.fence == STAND_IN_FENCE do -- a stand-in may be such a callee's
       if e.ends > now then return true end
       e = entry(lock, after(lock, e))
     end
@@ -57,7 +57,7 @@ if verbs.acquire then
 
     local e = entry(lock, id)
     if e and e.fence ~= '0' then
-      if e.ends > now and (e.fence == '1' or isRevoked(lock, e)) then return 'evicted' end
+      if e.ends > now and (e.fence == STAND_IN_FENCE or isRevoked(lock, e)) then return 'evicted' end
       -- If it is not live, this request is a late copy, and only its MinHold keeps the entry.
       if e.ends > now then return isLive(e) and granted(lock, e) or busy(lock) end
       retire(lock, e)

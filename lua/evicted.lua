@@ -1,7 +1,7 @@
 -- Keeps a lock and its listing in the ledger in step. See ledger.lua.
 --
 -- When a listed lock has been evicted, each of its holders is given a stand-in: an entry with the
--- holder's id, the fence '1' and a count of 0. It keeps others out until the holder restores or
+-- holder's id, the fence STAND_IN_FENCE and a count of 0. It keeps others out until the holder restores or
 -- releases its hold, or until the hold would have ended.
 
 local addStandIns, updateLedger
@@ -16,7 +16,7 @@ if LEDGER then
       if ends > now and not entry(lock, id) then
         local e = newEntry(id, '', '1,' .. limit .. ',0,0')
         insert(lock, e, '')
-        e.fence, e.ends, lock.holders, lock.limit, lock.evicted = '1', ends, lock.holders + 1, limit, true
+        e.fence, e.ends, lock.holders, lock.limit, lock.evicted = STAND_IN_FENCE, ends, lock.holders + 1, limit, true
         lock.soonest, lock.heldUntil = math.min(lock.soonest, ends), math.max(lock.heldUntil, ends)
       end
     end

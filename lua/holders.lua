@@ -30,7 +30,7 @@ local function holderByReceipt(lock, receipt, sharedPlace)
   local id, fence = receipt:match('^1 (%S+) (%d+)')
   local e = entry(lock, id)
   local same = e and (e.fence == fence or sharedPlace and math.abs(e.fence - fence) < PARTY_SIZE)
-  return same and isLive(e) and e, e and e.fence == '1' and e.ends > now and e
+  return same and isLive(e) and e, e and e.fence == STAND_IN_FENCE and e.ends > now and e
 end
 
 -- Returns the owner's count, of which the entry's is a part.

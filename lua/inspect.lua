@@ -6,7 +6,7 @@ if verbs.newest then
   function verbs.newest(lock, owner)
     local e = holderByOwner(lock, owner)
     -- The holder of an evicted lock puts it back within a second.
-    if e == nil or not e and (entry(lock, lock.first) or {}).fence == '1' then return 'again' end
+    if e == nil or not e and (entry(lock, lock.first) or {}).fence == STAND_IN_FENCE then return 'again' end
     return e and 'found ' .. e.remoteReleases .. ' ' .. receiptOf(e) or 'gone'
   end
 end

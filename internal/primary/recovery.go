@@ -16,6 +16,11 @@ import (
 
 const longestRecovery = time.Minute
 
+// leaseOf returns how long it takes to outlast the holds that r knows of.
+func leaseOf(r *protocol.Record) time.Duration {
+	return min(longestRecovery, time.Duration(r.LeaseMillis)*time.Millisecond)
+}
+
 func (t *Tracker) quietUntil() clock.Instant {
 	if t.Recovery == 0 || t.record.Created == 0 {
 		return 0
@@ -26,7 +31,7 @@ func (t *Tracker) quietUntil() clock.Instant {
 func (t *Tracker) recoveredAt() clock.Instant {
 	length := t.Recovery
 	if length == Auto {
-		length = min(longestRecovery, time.Duration(t.record.LeaseMillis)*time.Millisecond)
+		length = leaseOf(&t.record)
 	}
 	if length == 0 || t.record.Forgot == 0 {
 		return 0

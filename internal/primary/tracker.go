@@ -216,9 +216,8 @@ func (t *Tracker) Review(s *Survey) (Ruling, bool) {
 // reviewEviction takes in a milder policy only after a lease. Until then a lock that has been evicted
 // may be in the ledger alone.
 func reviewEviction(s *Survey, r *protocol.Record) {
-	lease := min(longestRecovery, time.Duration(r.LeaseMillis)*time.Millisecond)
 	switch {
-	case s.Info.Eviction >= r.Eviction, r.Relented != 0 && s.Time.Sub(r.Relented) > lease:
+	case s.Info.Eviction >= r.Eviction, r.Relented != 0 && s.Time.Sub(r.Relented) > leaseOf(r):
 		r.Eviction, r.Relented = s.Info.Eviction, 0
 	case r.Relented == 0:
 		r.Relented = s.Time

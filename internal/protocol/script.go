@@ -64,6 +64,7 @@ func NewScripts(folder fs.FS, wakeRedisson bool) *Scripts {
 			"SHARE_MARK", strconv.Itoa(shareMark),
 			"LABEL_MARK", strconv.Itoa(labelMark),
 			"SHARED", strconv.Quote(strconv.Itoa(Shared)),
+			"STAND_IN_FENCE", strconv.Quote(strconv.Itoa(StandInFence)),
 			"PARTY_SIZE", strconv.Itoa(PartySize),
 			"MAX_DEPTH", strconv.Itoa(MaxDepth),
 			"PLACE_LEASE", numbers(' ', PlaceLease.Milliseconds()),
