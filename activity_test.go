@@ -107,6 +107,7 @@ func TestWaitingIsCalledOnceWhenACallBeginsToWait(t *testing.T) {
 	r.nextEvents(events, `waiting for a as "" with value`)
 	r.ok(a.Unlock())
 	r.awaitLine(other, "b", 1)
+	r.awaitGone("c") // it is given back in the background
 	r.ok(b.Unlock())
 	r.ok(receive(r, all))
 	r.nextEvents(events, "a: ok true, waited false", "b: ok true, waited true", "c: ok true, waited false")

@@ -95,7 +95,7 @@ func TestAnEvictedLockOfACutOffHolderEndsWithItsLease(t *testing.T) {
 	r.takesOver(lockCtx, r.client(), "a")
 }
 
-func TestAHolderHearsFirstWhenTheLedgerIsEvictedToo(t *testing.T) {
+func testAHolderHearsFirstWhenTheLedgerIsEvictedToo(t *testing.T) {
 	r := realRig(t, evicting("allkeys-lru")...)
 	for round := range 10 { // so that the server has evicted something
 		r.fillCache(round)

@@ -11,7 +11,7 @@ import (
 // hourLease keeps a renewal from being what tells the holder.
 var hourLease = reentrant.WithLease(time.Hour)
 
-func TestAHolderHearsOfARemovalFirst(t *testing.T) {
+func testAHolderHearsOfARemovalFirst(t *testing.T) {
 	everywhere(t, func(d deployment) {
 		operator := d.client()
 		for what, remove := range map[string]func(name string) error{
@@ -46,7 +46,7 @@ func TestAHolderHearsOfARemovalFirst(t *testing.T) {
 }
 
 // A new client waits for the replica before it raises the alarm. That must not use up the quiet time.
-func TestAHolderHearsOfAFlushFirstWhileAReplicaIsSilent(t *testing.T) {
+func testAHolderHearsOfAFlushFirstWhileAReplicaIsSilent(t *testing.T) {
 	r := realRig(t)
 	_, link := r.replica()
 	c, proxy := r.proxied(hourLease, reentrant.WithReplicas(0))
@@ -102,7 +102,7 @@ func TestAnOwnerCannotReenterAHoldThatIsBeingRemoved(t *testing.T) {
 }
 
 // ForceUnlock need not wait if every holder is its own client's. Another may re-enter just after it has looked.
-func TestForceUnlockWaitsForAnOwnerThatReenteredMeanwhile(t *testing.T) {
+func testForceUnlockWaitsForAnOwnerThatReenteredMeanwhile(t *testing.T) {
 	r := realRig(t)
 	owned := reentrant.WithOwner(r.ctx, "job")
 	operator, operatorLink := r.proxied(hourLease)

@@ -71,7 +71,7 @@ func TestATokenReentersEveryHoldThatItNames(t *testing.T) {
 
 		r.ok(unlock())
 		r.is(b.DoAll(tokenCtx, names, nothing), reentrant.ErrLost)
-		equal(r, "count after a failure", r.inspect(a, names[0]).Holders[0].Count, 1)
+		r.poll("the failed call is undone", func() bool { return r.inspect(a, names[0]).Holders[0].Count == 1 })
 	}
 	t.Run("one server", func(t *testing.T) {
 		contract(t, func(r *rig) { check(r, func() *reentrant.Client { return r.client() }) })

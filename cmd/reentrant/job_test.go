@@ -3,6 +3,8 @@
 package main
 
 import (
+	"os"
+	"os/signal"
 	"runtime"
 	"syscall"
 	"testing"
@@ -18,6 +20,10 @@ const shortLease = "--lease=3s"
 const idle = "echo ready; for i in $(seq 1200); do sleep 0.05; done"
 
 func TestSignalsReachTheJob(t *testing.T) {
+	// Under nohup the wrapper would inherit an ignored SIGHUP. A signal that is caught here is not inherited.
+	caught := make(chan os.Signal, 1)
+	signal.Notify(caught, syscall.SIGHUP)
+	defer signal.Stop(caught)
 	s := miniSite(t)
 	p := s.startScript(`for s in HUP INT QUIT TERM USR1 USR2 ALRM; do trap "echo $s" $s; done; ` + idle).expect("ready")
 	for name, sig := range map[string]syscall.Signal{

@@ -84,6 +84,7 @@ func startSentinelGroup(tb testing.TB, start starter, replicas int, settings []s
 			"sentinel failover-timeout "+SentinelName+" 3000",
 		))
 	}
+	g.introduceSentinels(tb)
 	for _, s := range g.Sentinels {
 		sentinel := Closing(tb, redis.NewSentinelClient(&redis.Options{Addr: s.Addr}))
 		Eventually(tb, "the Sentinels know each other and the replicas", func() bool {
@@ -92,6 +93,22 @@ func startSentinelGroup(tb testing.TB, start starter, replicas int, settings []s
 		})
 	}
 	return g
+}
+
+// introduceSentinels sends each the others' hellos, which they would first send after 2 s.
+func (g *SentinelGroup) introduceSentinels(tb testing.TB) {
+	tb.Helper()
+	commas := strings.NewReplacer(":", ",")
+	for _, from := range g.Sentinels {
+		id, err := from.Client(tb).Do(tb.Context(), "sentinel", "myid").Text()
+		must(tb, err)
+		hello := commas.Replace(fmt.Sprintf("%s,%s,0,%s,%s,0", from.Addr, id, SentinelName, g.Servers[0].Addr))
+		for _, to := range g.Sentinels {
+			if to != from {
+				must(tb, to.Client(tb).Publish(tb.Context(), "__sentinel__:hello", hello).Err())
+			}
+		}
+	}
 }
 
 // Client returns a failover client of the group that is closed with the test.
