@@ -36,9 +36,6 @@ func newCluster(t *Transport, rdb clusterClient) (*cluster, error) {
 	return c, checkPrefixFitsCluster(t.Prefix)
 }
 
-// refresh has go-redis reload its slot map in the background.
-func (c *cluster) refresh() { c.rdb.ReloadState(context.Background()) }
-
 // route does no I/O.
 func (c *cluster) route(calls []*Call) {
 	var routes map[*node][]*Call

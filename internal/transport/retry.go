@@ -97,7 +97,7 @@ func (t *Transport) fail(calls []*Call, err error, ran bool) {
 	err = t.explain(err)
 	trouble := t.troubleOf(err)
 	if trouble != protocol.Lasting && t.cluster != nil {
-		t.cluster.refresh()
+		t.refreshPrimary()
 	}
 	// Nobody is helped by waiting on a server that refuses connections, except to free a lock.
 	hopeless := trouble == protocol.Lasting || errors.Is(err, errs.ErrNotReplicated)
@@ -133,7 +133,7 @@ func (t *Transport) redirect(calls []*Call, err error) bool {
 			c.alone = true
 		}
 	case moved:
-		t.cluster.refresh()
+		t.refreshPrimary()
 		amend = func(c *Call) { c.alone, c.askAt = false, "" }
 	case redis.IsTryAgainError(err):
 		amend = func(c *Call) { c.alone = true }

@@ -99,7 +99,7 @@ func (n *node) survey(ctx context.Context, rdb redis.Cmdable, brief bool) error 
 // recordError keeps a redirection of the record from being taken for one of the locks that wait for it.
 func (n *node) recordError(err error) error {
 	if n.cluster != nil && isRedirection(err) {
-		n.cluster.refresh()
+		n.refreshPrimary()
 		return passing(fmt.Errorf("the server's record is moving: %s", err.Error()))
 	}
 	return err

@@ -69,7 +69,7 @@ func New(rdb redis.UniversalClient, config Config) (*Transport, error) {
 	case err != nil:
 	case cluster != nil:
 		if t.cluster, err = newCluster(t, cluster); !t.cluster.gossips {
-			t.querySentinel = queryOfFailoverCluster(cluster.Options())
+			t.querySentinel = queryOfFailoverCluster(cluster)
 		}
 	default:
 		if t.single = newNode(t, rdb); isFailover(t.single.client) {

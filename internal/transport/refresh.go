@@ -25,16 +25,21 @@ func queryOfFailover(o *redis.Options) sentinelQuery {
 	}
 }
 
-// queryOfFailoverCluster asks for the slot map, which such a client makes from its Sentinel's answer.
-func queryOfFailoverCluster(o *redis.ClusterOptions) sentinelQuery {
-	return func(ctx context.Context) { _, _ = o.ClusterSlots(ctx) }
+// queryOfFailoverCluster asks for the slot map, which such a client makes from its Sentinel's answer. It has
+// go-redis reload the map only after that, since a reload that dials a silent Sentinel holds up all later ones.
+func queryOfFailoverCluster(rdb clusterClient) sentinelQuery {
+	return func(ctx context.Context) {
+		if _, err := rdb.Options().ClusterSlots(ctx); err == nil {
+			rdb.ReloadState(context.Background())
+		}
+	}
 }
 
-// refreshPrimary has go-redis ask who the primary is. The Sentinels name a new one a second or two
-// before they announce it.
+// refreshPrimary has go-redis ask who the primary is, in the background. The Sentinels name a new one a
+// second or two before they announce it.
 func (t *Transport) refreshPrimary() {
-	if t.cluster != nil {
-		t.cluster.refresh()
+	if t.cluster != nil && t.cluster.gossips {
+		t.cluster.rdb.ReloadState(context.Background())
 	}
 	if t.querySentinel == nil || t.Group.Stopped() || !t.querying.CompareAndSwap(false, true) {
 		return
