@@ -96,6 +96,11 @@ func tookOver(r, old *protocol.Record) bool {
 	return r.Created == old.Created && r.Generation > old.Generation && r.Promoted && confirmed(old)
 }
 
+// continues reports whether r is old, or a later version of it on the same server.
+func continues(r, old *protocol.Record) bool {
+	return r.Created == old.Created && r.RunID == old.RunID && r.Generation == old.Generation && r.Version >= old.Version
+}
+
 // reportMemory adds to r what this client knows and the record may not.
 func (t *Tracker) reportMemory(s *Survey, r *protocol.Record) {
 	known := &t.record
@@ -114,7 +119,7 @@ func (t *Tracker) reportMemory(s *Survey, r *protocol.Record) {
 		return // as far as a client that may not read INFO can tell, nothing has happened
 	case tookOver(r, known):
 		return
-	case r.Promoted && confirmed(known) && (t.used.Created == 0 || tookOver(r, &t.used)):
+	case r.Promoted && confirmed(known) && (t.used.Created == 0 || tookOver(r, &t.used) || continues(r, &t.used)):
 		return // a replaced primary came back for a moment, and could confirm nothing
 	}
 
@@ -124,8 +129,13 @@ func (t *Tracker) reportMemory(s *Survey, r *protocol.Record) {
 	if t.counted != 0 && (!t.Cluster || s.Info.FormerID == known.ReplID) {
 		r.Forgot = max(r.Forgot, s.Time.Add(t.counted.Sub(s.Answered)))
 	}
-	if !r.Promoted {
-		inheritReplicas(r, known)
+	if r.Promoted {
+		return
+	}
+	inheritReplicas(r, known)
+	// A Sentinel that is behind may have named the former primary. That must miss the replica which replaced it.
+	if t.Sentinel && known.Promoted && s.Time.Sub(known.Since) < sentinelMemory {
+		r.Replicas = max(r.Replicas, 1)
 	}
 }
 

@@ -56,6 +56,30 @@ func TestWhichEventsAreFollowedByARecovery(t *testing.T) {
 	}
 }
 
+// The Sentinels do not all learn of a promotion at once, so a client can go back and forth.
+func TestAFormerPrimaryThatIsVisitedAfterAPromotionCostsNothing(t *testing.T) {
+	for _, fromSnapshot := range []bool{false, true} {
+		w, tracker := newWorld(), newTracker()
+		tracker.Sentinel = true
+		w.attachReplica()
+		w.pass(time.Hour)
+		w.ask(tracker)
+		former := w.start(map[bool]string{true: w.record}[fromSnapshot])
+		w.promote(w.replica)
+		promoted := w.server
+		w.ask(tracker)
+
+		w.server = former
+		if w.ask(tracker).Outcome == Confirmed {
+			t.Errorf("snapshot %v: a renewal counts on the former primary", fromSnapshot)
+		}
+		w.server = promoted
+		if !w.grants(tracker) {
+			t.Errorf("snapshot %v: the new primary grants nothing: %s", fromSnapshot, w.record)
+		}
+	}
+}
+
 func TestAPrimaryGoesOnAloneOnlyOnEvidence(t *testing.T) {
 	const here, there = "10.0.0.1", "10.0.0.2"
 	same := Evidence{SameServer: true}
