@@ -14,26 +14,20 @@ import (
 	"github.com/reentrant/reentrant/internal/redistest"
 )
 
-// verbCount is the requests with one verb, and the script calls that had any.
-type verbCount struct{ requests, calls atomic.Int64 }
-
-// add counts the runs of verb in a script call. A run has its verb and then the number of its last request.
-func (n *verbCount) add(args []any, verb string) {
-	found, before := false, 0
+// requestsIn counts a script call's requests with verb. A run has its verb and then the number of its last request.
+func requestsIn(args []any, verb string) (requests int64) {
+	before := 0
 	for i := 4; i+1 < len(args); i++ {
 		if word, isWord := args[i].(string); isWord {
 			if end, isRun := args[i+1].(int); isRun && i > 3+args[2].(int) {
 				if word == verb {
-					found = true
-					n.requests.Add(int64(end - before))
+					requests += int64(end - before)
 				}
 				before = end
 			}
 		}
 	}
-	if found {
-		n.calls.Add(1)
-	}
+	return requests
 }
 
 // BenchmarkDeadlockSearch counts what 10,000 slow waiters that each hold another name send in a second.
@@ -46,12 +40,14 @@ func BenchmarkDeadlockSearch(b *testing.B) {
 	for _, names := range []int{waiters, 1} {
 		b.Run("names="+strconv.Itoa(names), func(b *testing.B) {
 			rdb := benchServer(b)
-			var polls, reads, rosters verbCount
+			var polls, detection, calls atomic.Int64
 			rdb.AddHook(pipelineHook(func(cmds []redis.Cmder) {
 				for _, cmd := range cmds {
-					polls.add(cmd.Args(), "acquire")
-					reads.add(cmd.Args(), "inspect")
-					rosters.add(cmd.Args(), "roster")
+					polls.Add(requestsIn(cmd.Args(), "acquire"))
+					detection.Add(requestsIn(cmd.Args(), "inspect") + requestsIn(cmd.Args(), "roster"))
+					if cmd.Name() == "evalsha" {
+						calls.Add(1)
+					}
 				}
 			}))
 			c := clientOn(b, rdb, reentrant.WithLease(time.Hour))
@@ -77,21 +73,16 @@ func BenchmarkDeadlockSearch(b *testing.B) {
 			close(start)
 			redistest.Eventually(b, "all are waiting", func() bool { time.Sleep(200 * time.Millisecond); return len(c.Activity().Waits) == waiters })
 
-			take := func(n *verbCount) (requests, calls float64) {
-				return float64(n.requests.Swap(0)), float64(n.calls.Swap(0))
-			}
 			time.Sleep(5 * time.Second)
-			firstReads, _ := take(&reads)
-			firstRosters, _ := take(&rosters)
-			take(&polls)
+			first := detection.Swap(0)
+			polls.Store(0)
+			calls.Store(0)
 			for b.Loop() {
-				time.Sleep(6 * time.Second) // whole numbers of polls and of searches
+				time.Sleep(15 * time.Second) // one round of rosters, and over before the waits are logged
 			}
-			b.ReportMetric((firstReads+firstRosters)/waiters, "first-5s-requests/waiter")
-			for name, n := range map[string]*verbCount{"poll": &polls, "search": &reads} {
-				requests, calls := take(n)
-				b.ReportMetric(requests/b.Elapsed().Seconds(), name+"-requests/s")
-				b.ReportMetric(calls/b.Elapsed().Seconds(), name+"-calls/s")
+			b.ReportMetric(float64(first)/waiters, "first-5s-requests/waiter")
+			for unit, n := range map[string]*atomic.Int64{"polls/s": &polls, "detection-requests/s": &detection, "script-calls/s": &calls} {
+				b.ReportMetric(float64(n.Load())/b.Elapsed().Seconds(), unit)
 			}
 		})
 	}
