@@ -23,20 +23,20 @@ const (
 )
 
 // A callSite is where the program called this package.
-type callSite uintptr
+type callSite [1]uintptr
 
-// callerOfCaller returns the site that called the function which calls it.
-func callerOfCaller() callSite {
-	var pc [1]uintptr
-	runtime.Callers(3, pc[:])
-	return callSite(pc[0])
+// callerOfCaller returns the site that called the function which calls it. It is short enough to be
+// inlined, which leaves one frame less to unwind.
+func callerOfCaller() (s callSite) {
+	runtime.Callers(3, s[:])
+	return s
 }
 
 func (s callSite) String() string {
-	if s == 0 {
+	if s[0] == 0 {
 		return ""
 	}
-	frame, _ := runtime.CallersFrames([]uintptr{uintptr(s)}).Next()
+	frame, _ := runtime.CallersFrames(s[:]).Next()
 	return fmt.Sprintf("%s:%d", frame.File, frame.Line)
 }
 
