@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -168,7 +169,8 @@ func (n *node) deferDuringQuiet(calls []*Call, plan primary.Plan) []*Call {
 // failed deals with calls whose round trip ended in err, and with the connections behind it.
 func (n *node) failed(calls []*Call, err error, ran bool) {
 	readOnly := redis.IsReadOnlyError(err)
-	if readOnly || !isRefusal(err) {
+	// A query on a failover client that is closed would open it again, in older versions of go-redis.
+	if readOnly || !isRefusal(err) && !errors.Is(err, redis.ErrClosed) {
 		n.mu.Lock()
 		n.tracker.Distrust()
 		n.mu.Unlock()

@@ -6,10 +6,14 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/reentrant/reentrant/internal/clock"
 )
 
-// sentinelPatience is how long go-redis's Sentinel may be silent before another takes its place.
-const sentinelPatience = time.Second
+const (
+	sentinelPatience = time.Second      // how long go-redis's Sentinel may be silent before it is dropped
+	dropInterval     = 10 * time.Second // the delay may have another cause, and each new choice holds up dials
+)
 
 var errSilentSentinel = errors.New("the Sentinel is silent")
 
@@ -45,33 +49,32 @@ func (t *Transport) refreshPrimary() {
 		return
 	}
 	t.Group.Go(func() {
-		if !t.queryOrDropSentinel() && !t.Group.Stopped() {
-			ctx, cancel := context.WithTimeout(context.Background(), attemptTimeout)
-			defer cancel()
-			t.querySentinel(ctx) // go-redis now asks all of them, and keeps the first that answers
-		}
+		t.queryOrReplaceSentinel()
 		time.AfterFunc(monitorTick, func() { t.querying.Store(false) })
 	})
 }
 
-// queryOrDropSentinel reports whether the query ended in time. go-redis keeps to one Sentinel, and can
-// wait for longer than a lease on one that is cut off with the old primary. It has no call to leave that
-// Sentinel, but does so when a query fails with any error other than those of package context.
-func (t *Transport) queryOrDropSentinel() (inTime bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), sentinelPatience)
-	defer cancel()
-	dropped := make(chan struct{})
-	stop := context.AfterFunc(ctx, func() { // beside the query, since no ctx interrupts a read
-		defer close(dropped)
-		if !t.Group.Stopped() {
-			t.querySentinel(failedContext{ctx})
-		}
-	})
-	t.querySentinel(ctx)
-	if inTime = stop(); !inTime {
-		<-dropped
+// queryOrReplaceSentinel exists because go-redis keeps to one Sentinel, and can wait for longer than a lease
+// on one that is cut off with the old primary. It has no call to drop that Sentinel, but does so when a
+// query fails with any error other than those of package context.
+func (t *Transport) queryOrReplaceSentinel() {
+	query := func() {
+		ctx, cancel := context.WithTimeout(context.Background(), attemptTimeout)
+		defer cancel()
+		t.querySentinel(ctx)
 	}
-	return inTime
+	if clock.Now().Sub(t.sentinelDropped) < dropInterval {
+		query()
+		return
+	}
+	patience, answered := context.WithTimeout(context.Background(), sentinelPatience)
+	defer answered()
+	t.Group.Go(func() { query(); answered() }) // apart, since no ctx interrupts a read
+	if <-patience.Done(); errors.Is(patience.Err(), context.DeadlineExceeded) && !t.Group.Stopped() {
+		t.sentinelDropped = clock.Now()
+		t.querySentinel(failedContext{patience})
+		query() // go-redis now asks all of them, and keeps the first that answers
+	}
 }
 
 // A failedContext wraps one that has ended, and gives errSilentSentinel as the reason.

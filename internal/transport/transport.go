@@ -49,8 +49,9 @@ type Transport struct {
 	single  *node    // the server, unless the client is a Cluster client
 	cluster *cluster // the servers, if it is
 
-	querySentinel sentinelQuery // nil if the client has no Sentinels
-	querying      atomic.Bool   // refreshPrimary is asking one, or has just asked
+	querySentinel   sentinelQuery // nil if the client has no Sentinels
+	querying        atomic.Bool   // refreshPrimary is asking one, or has just asked
+	sentinelDropped clock.Instant // belongs to whoever set querying
 
 	calls        sync.Pool
 	longestLease atomic.Int64
