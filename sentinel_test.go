@@ -51,3 +51,17 @@ func TestAHolderLeavesASentinelThatIsCutOff(t *testing.T) {
 		})
 	}
 }
+
+// In its first seconds such a server counts no grant. That must neither fail a new client nor cost a holder its lock.
+func TestASentinelPrimaryWithNoReplicaStartsAndRestarts(t *testing.T) {
+	t.Parallel()
+	group := redistest.StartSentinelGroup(t, 0)
+	r := newRig(t, group.Servers[0].Addr, group.Servers[0])
+	c := clientOn(t, group.Client(t), shortRecovery)
+	lockCtx, h := r.lock(r.ctx, c, "a")
+	r.ok(r.server.Restart())
+	r.awaitCount("a", h.Owner(), 1)
+	r.keptOut(clientOn(t, group.Client(t), shortRecovery), "a")
+	r.ok(context.Cause(lockCtx))
+	r.ok(h.Unlock())
+}

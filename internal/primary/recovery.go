@@ -119,7 +119,8 @@ func (t *Tracker) reportMemory(s *Survey, r *protocol.Record) {
 		return // as far as a client that may not read INFO can tell, nothing has happened
 	case tookOver(r, known):
 		return
-	case r.Promoted && confirmed(known) && (t.used.Created == 0 || tookOver(r, &t.used) || continues(r, &t.used)):
+	case r.Promoted && (confirmed(known) || t.mayBeFormerPrimary(t.learned)) &&
+		(t.used.Created == 0 || tookOver(r, &t.used) || continues(r, &t.used)):
 		return // a replaced primary came back for a moment, and could confirm nothing
 	}
 
@@ -129,13 +130,8 @@ func (t *Tracker) reportMemory(s *Survey, r *protocol.Record) {
 	if t.counted != 0 && (!t.Cluster || s.Info.FormerID == known.ReplID) {
 		r.Forgot = max(r.Forgot, s.Time.Add(t.counted.Sub(s.Answered)))
 	}
-	if r.Promoted {
-		return
-	}
-	inheritReplicas(r, known)
-	// A Sentinel that is behind may have named the former primary. That must miss the replica which replaced it.
-	if t.Sentinel && known.Promoted && s.Time.Sub(known.Since) < sentinelMemory {
-		r.Replicas = max(r.Replicas, 1)
+	if !r.Promoted {
+		inheritReplicas(r, known)
 	}
 }
 

@@ -85,6 +85,8 @@ func (t *Tracker) judgeReplicas(s Seen) Verdict {
 	case s.Err != nil:
 		v.Err, v.Lasting = fmt.Errorf("%w: WAIT: %w", errs.ErrNotReplicated, s.Err), s.Refused
 		return v
+	case t.mayBeFormerPrimary(s.Sent):
+		v.Err, v.Replicated = errJustStarted, true
 	case s.Confirmed < needed && needed > s.Plan.Replicas:
 		return Verdict{Outcome: Retry, Err: errServerChanged}
 	case s.Confirmed < needed:
@@ -100,8 +102,8 @@ func (t *Tracker) judgeReplicas(s Seen) Verdict {
 	}
 	if t.replicas.doubt != nil {
 		v.Err = fmt.Errorf("%w, and the primary may have been replaced: %w", v.Err, t.replicas.doubt)
-	} else if t.counts() && t.counted == 0 && t.record.Replicas+t.record.Missing > 0 {
-		// The replica left before this client came. A short-lived program must be able to see that out.
+	} else if t.counts() && t.counted == 0 && (t.record.Replicas+t.record.Missing > 0 || t.mayBeFormerPrimary(s.Sent)) {
+		// The trouble began before this client came. A short-lived program must be able to see that out.
 		v.Outcome = Retry
 	}
 	return v

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/reentrant/reentrant/internal/clock"
+	"github.com/reentrant/reentrant/internal/errs"
 	"github.com/reentrant/reentrant/internal/protocol"
 )
 
@@ -27,6 +28,16 @@ type sentinels struct {
 type hello struct {
 	at      clock.Instant
 	primary string
+}
+
+var errJustStarted = fmt.Errorf("%w: the server has just started with no replica, so the Sentinels may have replaced it", errs.ErrNotReplicated)
+
+// mayBeFormerPrimary reports whether the server is empty, alone and only seconds old. A crashed primary that
+// comes back looks like that, and a Sentinel that has yet to hear of the failover still names it.
+func (t *Tracker) mayBeFormerPrimary(now clock.Instant) bool {
+	r := &t.record
+	return t.Sentinel && t.Recovery != 0 && t.counts() && r.RunID != "" && r.Generation == 0 && r.Replicas == 0 &&
+		now.Sub(t.local(r.Since)) < replicaGrace
 }
 
 // ListensToSentinels reports whether the client should be subscribed to the Sentinels' hellos. After a

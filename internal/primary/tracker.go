@@ -65,7 +65,7 @@ func (t *Tracker) local(at protocol.ServerTime) clock.Instant {
 }
 
 // Succeed takes over the memory of the tracker of a primary that this one may have replaced.
-func (t *Tracker) Succeed(former *Tracker) { t.memory, t.stale = former.memory, true }
+func (t *Tracker) Succeed(former *Tracker) { t.memory, t.text, t.stale = former.memory, "", true }
 
 // Distrust notes that a round trip failed, so that the next one may reach another server.
 func (t *Tracker) Distrust() { t.stale = true }

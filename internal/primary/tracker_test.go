@@ -56,27 +56,58 @@ func TestWhichEventsAreFollowedByARecovery(t *testing.T) {
 	}
 }
 
-// The Sentinels do not all learn of a promotion at once, so a client can go back and forth.
-func TestAFormerPrimaryThatIsVisitedAfterAPromotionCostsNothing(t *testing.T) {
-	for _, fromSnapshot := range []bool{false, true} {
+// The Sentinels do not all learn of a promotion at once, so a client can be sent to the former primary.
+func TestAFormerPrimaryThatComesBackConfirmsNothingAndCostsNothing(t *testing.T) {
+	for name, c := range map[string]struct{ snapshot, newcomer bool }{
+		"empty": {}, "from a snapshot": {snapshot: true}, "empty, and a new client": {newcomer: true},
+	} {
 		w, tracker := newWorld(), newTracker()
 		tracker.Sentinel = true
 		w.attachReplica()
 		w.pass(time.Hour)
 		w.ask(tracker)
-		former := w.start(map[bool]string{true: w.record}[fromSnapshot])
+		former := w.start(map[bool]string{true: w.record}[c.snapshot])
 		w.promote(w.replica)
 		promoted := w.server
-		w.ask(tracker)
+		if w.ask(tracker); c.newcomer {
+			tracker = &Tracker{Settings: tracker.Settings}
+		}
 
 		w.server = former
-		if w.ask(tracker).Outcome == Confirmed {
-			t.Errorf("snapshot %v: a renewal counts on the former primary", fromSnapshot)
+		for range 4 {
+			if w.pass(time.Second); w.ask(tracker).Outcome == Confirmed {
+				t.Errorf("%s: a write counts on the former primary", name)
+			}
 		}
 		w.server = promoted
 		if !w.grants(tracker) {
-			t.Errorf("snapshot %v: the new primary grants nothing: %s", fromSnapshot, w.record)
+			t.Errorf("%s: the new primary grants nothing: %s", name, w.record)
 		}
+	}
+}
+
+func TestANewPrimaryUnderSentinelGrantsOnceItHasAReplicaOrHasWaited(t *testing.T) {
+	for withReplica, limit := range map[bool]time.Duration{true: time.Millisecond, false: replicaGrace + 2*time.Second} {
+		w, tracker := newWorld(), newTracker()
+		if tracker.Sentinel, w.server = true, w.start(""); withReplica {
+			w.attachReplica()
+		}
+		if !w.grantsWithin(tracker, limit) {
+			t.Errorf("replica %v: no grant within %v", withReplica, limit)
+		}
+	}
+}
+
+func TestARoundTripIsNotJudgedByAnotherPrimarysRecord(t *testing.T) {
+	w, tracker, other := newWorld(), newTracker(), newTracker()
+	w.ask(other)
+	w.server = w.start("")
+	w.attachReplica()
+	w.ask(tracker)
+	seen := Seen{Plan: tracker.Plan(w.now, lease), Sent: w.now, Record: w.record, RunID: w.runID, Wait: Wait{Asked: true}}
+	tracker.Succeed(other)
+	if v, _ := tracker.Observe(w.now, seen); v.Outcome == Confirmed {
+		t.Error("a write that the replica did not confirm counts")
 	}
 }
 
