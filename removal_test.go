@@ -2,8 +2,12 @@ package reentrant_test
 
 import (
 	"context"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/reentrant/reentrant"
 )
@@ -119,4 +123,27 @@ func testForceUnlockWaitsForAnOwnerThatReenteredMeanwhile(t *testing.T) {
 	revoke.Release()
 	r.ok(receive(r, forced))
 	r.is(context.Cause(lockCtx), reentrant.ErrLost)
+}
+
+// On a busy machine, each further round trip would use up some of the holder's head start.
+func TestAHolderBelievesTheFirstReplyThatShowsAFlush(t *testing.T) {
+	r := realRig(t)
+	rdb, stall := r.server.Client(t), make(chan struct{})
+	defer close(stall)
+	var shown atomic.Bool
+	rdb.AddHook(anyPipeline(func(ctx context.Context, cmds []redis.Cmder, next redis.ProcessPipelineHook) error {
+		if shown.Load() {
+			<-stall
+		}
+		err := next(ctx, cmds)
+		if strings.HasSuffix(cmds[0].String(), ": gone") {
+			shown.Store(true)
+		}
+		return err
+	}))
+	c := clientOn(t, rdb, hourLease)
+	lockCtx, _ := r.lock(r.ctx, c, "a")
+	r.awaitSubscribed(c)
+	r.ok(r.rdb.FlushAll(r.ctx).Err())
+	r.ends(lockCtx, reentrant.ErrLost)
 }

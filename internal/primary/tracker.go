@@ -130,6 +130,7 @@ type Verdict struct {
 	Err        error         // the reason, unless the outcome is Confirmed
 	Lasting    bool          // Err will not pass
 	Replicated bool          // grants need a replica's confirmation
+	Flushed    bool          // the known server has lost its record, so a lock that it lacks is gone for good
 	Recovering time.Duration // if positive, the time that was left of a recovery: no grant counts
 	Epoch      int64         // changes whenever the server may have forgotten grants
 }
@@ -152,6 +153,8 @@ func (t *Tracker) Observe(now clock.Instant, s Seen) (v Verdict, news News) {
 		case same && s.Sent <= t.learned: // this round trip was overtaken by a later one
 		default:
 			t.stale = t.stale || s.Sent > t.surveyed
+			changed.Flushed = s.RunID != "" && s.RunID == t.record.RunID && r.Created != t.record.Created &&
+				(!ok || r.RunID == s.RunID) && s.Sent > t.learned && s.Sent >= t.recoveredAt()
 			return changed, news
 		}
 	}

@@ -81,6 +81,8 @@ func (n *node) concludeMissing(c *Call, v *primary.Verdict, checked bool) (again
 	forgotten := v.Recovering > 0 && v.Epoch > c.Epoch
 	switch {
 	case n.layout.Load().miniredis, c.Verb == protocol.VerbRelease && r.MayHaveRun:
+	case v.Flushed: // the next holder waits only for the quiet time, which a survey and a WAIT could use up
+		r.Status = protocol.StatusGone
 	case !checked, !c.needsReplicas() && v.Replicated:
 		c.verify = true
 		return c, errUnverified
