@@ -2,6 +2,8 @@ package reentrant_test
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -126,24 +128,76 @@ func testForceUnlockWaitsForAnOwnerThatReenteredMeanwhile(t *testing.T) {
 }
 
 // On a busy machine, each further round trip would use up some of the holder's head start.
-func TestAHolderBelievesTheFirstReplyThatShowsAFlush(t *testing.T) {
+func TestAHolderBelievesTheFirstReplyThatShowsARemoval(t *testing.T) {
+	t.Parallel()
+	check := func(r *rig, remove func() error) {
+		rdb, stall := r.server.Client(r), make(chan struct{})
+		defer close(stall)
+		var shown atomic.Bool
+		rdb.AddHook(anyPipeline(func(ctx context.Context, cmds []redis.Cmder, next redis.ProcessPipelineHook) error {
+			if shown.Load() {
+				<-stall
+			}
+			err := next(ctx, cmds)
+			if strings.HasPrefix(replyOf(cmds[0]), "gone") {
+				shown.Store(true)
+			}
+			return err
+		}))
+		c := clientOn(r, rdb, hourLease)
+		lockCtx, _ := r.lock(r.ctx, c, "a")
+		r.awaitSubscribed(c)
+		r.ok(remove())
+		r.ends(lockCtx, reentrant.ErrLost)
+	}
+	t.Run("FLUSHALL", func(t *testing.T) {
+		r := realRig(t)
+		check(r, func() error { return r.rdb.FlushAll(r.ctx).Err() })
+	})
+	t.Run("ForceUnlock with a replica", func(t *testing.T) {
+		r := realRig(t)
+		r.server.StartReplica(t)
+		check(r, func() error { return r.client().ForceUnlock(r.ctx, "a") })
+	})
+}
+
+func replyOf(cmd redis.Cmder) string {
+	if text, ok := cmd.(interface{ Val() string }); ok {
+		return text.Val()
+	}
+	return ""
+}
+
+// A poll renews the waiter's place, the lock is handed to it, and a flush follows. The round trip has seen
+// the flush, so the poll is sent again. The notice of the hand-off is then worth nothing.
+func TestANoticeFromBeforeAFlushGrantsNothing(t *testing.T) {
 	r := realRig(t)
-	rdb, stall := r.server.Client(t), make(chan struct{})
-	defer close(stall)
-	var shown atomic.Bool
+	rdb, polled, resume := r.server.Client(t), make(chan struct{}), make(chan struct{})
+	var armed atomic.Bool
 	rdb.AddHook(anyPipeline(func(ctx context.Context, cmds []redis.Cmder, next redis.ProcessPipelineHook) error {
-		if shown.Load() {
-			<-stall
+		if !slices.Contains(cmds[0].Args(), "acquire") || !armed.CompareAndSwap(true, false) {
+			return next(ctx, cmds)
 		}
-		err := next(ctx, cmds)
-		if strings.HasSuffix(cmds[0].String(), ": gone") {
-			shown.Store(true)
+		err := next(ctx, cmds[:1])
+		close(polled)
+		select {
+		case <-resume:
+		case <-r.ctx.Done():
 		}
-		return err
+		return errors.Join(err, next(ctx, cmds[1:]))
 	}))
-	c := clientOn(t, rdb, hourLease)
-	lockCtx, _ := r.lock(r.ctx, c, "a")
+	c, rival := clientOn(t, rdb), r.client()
+	_, first := r.lock(r.ctx, rival, "a")
+	waiter := r.queue(r.ctx, c, rival, "a")
 	r.awaitSubscribed(c)
+	armed.Store(true)
+	receive(r, polled)
+	r.ok(first.Unlock())
 	r.ok(r.rdb.FlushAll(r.ctx).Err())
-	r.ends(lockCtx, reentrant.ErrLost)
+	_, second := r.lock(r.ctx, rival, "a")
+	close(resume)
+
+	r.poll("the waiter has asked again", func() bool { return len(waiter) > 0 || len(r.inspect(rival, "a").Waiters) > 0 })
+	r.ok(second.Unlock())
+	equal(r, "the waiter's fence is the newest", r.granted(waiter).Fence() > second.Fence(), true)
 }

@@ -8,7 +8,7 @@
 --             has released elsewhere. minHold is 1 once the caller has the hold and asked for MinHold.
 --             The form of name is 1 to keep the entry sealed and 2 to open it. 3 rules out format 2.
 -- result      'held <ttl> <owner's count> <remote releases>', with ' list' after it unless compact.lua
---             answered; 'gone'; or 'evicted' to ask for a restore
+--             answered; 'gone'; 'gone revoked'; or 'evicted' to ask for a restore
 
 local update
 
@@ -30,7 +30,7 @@ if verbs.check or verbs.count or verbs.renew or verbs.name or verbs.restore or v
     local naming = form == '1' or form == '2'
     local e, standIn = holderByReceipt(lock, receipt, naming)
     if not e then return standIn and 'evicted' or 'gone' end
-    if verb ~= 'count' and isRevoked(lock, e) then return 'gone' end
+    if verb ~= 'count' and isRevoked(lock, e) then return 'gone revoked' end
 
     local current = verb ~= 'check'
     if naming then

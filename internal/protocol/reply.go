@@ -49,6 +49,7 @@ type Reply struct {
 	Receipt        Receipt // granted, found
 	Compact        bool    // granted, held: the lock is stored as lua/compact.lua describes
 	Reserved       bool    // granted: the entry is sealed, and has PartySize fences
+	Revoked        bool    // what is gone is being removed by ForceUnlock
 	Joined         bool    // waiting: the place is new
 	Page           string  // entries: the text for ParsePage
 }
@@ -161,7 +162,9 @@ func ParseReply(text string) (r Reply, err error) {
 		err = ErrTooDeep
 	case statusError:
 		err = errors.New(s.rest)
-	case StatusOK, StatusGone, StatusMore, StatusAgain, StatusUpgrade, StatusEvicted, StatusTurn:
+	case StatusGone:
+		r.Revoked = s.skip("revoked")
+	case StatusOK, StatusMore, StatusAgain, StatusUpgrade, StatusEvicted, StatusTurn:
 	default:
 		s.malformed = true
 	}

@@ -50,6 +50,8 @@ func (n *node) conclude(c *Call, v *primary.Verdict, checked bool) (again *Call,
 	case c.Verb == protocol.VerbRenew || r.Status == protocol.StatusGranted:
 		return concludeIfConfirmed(c, v)
 	case c.needsVerdict() && v.Outcome == primary.Retry:
+		// A place in line may yet be granted and then lost. Its notice would pass for one of the next attempt.
+		r.MayHaveRun = r.MayHaveRun || r.Status == protocol.StatusWaiting
 		return c, passing(v.Err)
 	}
 	c.finish(nil)
@@ -81,7 +83,7 @@ func (n *node) concludeMissing(c *Call, v *primary.Verdict, checked bool) (again
 	forgotten := v.Recovering > 0 && v.Epoch > c.Epoch
 	switch {
 	case n.layout.Load().miniredis, c.Verb == protocol.VerbRelease && r.MayHaveRun:
-	case v.Flushed: // the next holder waits only for the quiet time, which a survey and a WAIT could use up
+	case v.Flushed, r.Revoked: // the next holder waits only for the quiet time, which a survey and a WAIT could use up
 		r.Status = protocol.StatusGone
 	case !checked, !c.needsReplicas() && v.Replicated:
 		c.verify = true
